@@ -1,0 +1,1 @@
+"""Tasks, sandboxes, the terminal, models, and the episodes and runs made of them."""

@@ -1,0 +1,1 @@
+"""Reads the TOML and YAML files that users write."""

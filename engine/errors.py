@@ -1,0 +1,45 @@
+"""How an episode ends early. The type says whose fault it is."""
+
+from termyard.store.errors import TermyardError
+from termyard.store.events import EndReason, ErrorKind
+
+
+class EpisodeError(TermyardError):
+    """Our side or the provider's failed. The episode gets no score, which is not a zero."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(message)
+        self.kind: ErrorKind = kind
+
+
+class SandboxError(EpisodeError):
+    def __init__(self, message: str) -> None:
+        super().__init__("sandbox", message)
+
+
+class Forfeit(TermyardError):
+    """The agent cheated or wrecked its sandbox. It scores zero, and is not retried."""
+
+    def __init__(self, reason: EndReason, message: str) -> None:
+        super().__init__(message)
+        self.reason: EndReason = reason
+
+
+class ContextOverflow(TermyardError):
+    """The conversation does not fit the model. If the harness lets this escape, its work is verified as is."""
+
+
+class GaveUp(TermyardError):
+    """Raised by a harness that cannot go on. Its work is verified as is."""
+
+
+class Refused(GaveUp):
+    """Raised by a harness whose model declined the task."""
+
+
+class Interrupted(TermyardError):
+    """The user has spoken. Let this escape: `turn` is called again with the user's message."""
+
+
+class LineTooLong(TermyardError):
+    """The keys were not all sent, because the terminal would have cut a line short without a word."""

@@ -1,0 +1,137 @@
+"""A task as the engine runs it, whatever layout it came from. All inheritance is already resolved.
+
+Paths inside the task are relative to its folder, in their real letter case; "" is the folder itself.
+Values in `env` tables are still templates: see `variables.py`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from termyard.engine.tasks.folder import Folder
+
+Network = Literal["public", "no-network", "allowlist"]
+
+
+class Healthcheck(Struct, frozen=True):
+    command: str
+    interval_sec: float = 5
+    timeout_sec: float = 30
+    start_period_sec: float = 0
+    start_interval_sec: float = 5
+    retries: int = 3
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    context: str = "environment"
+    """The build context, which need not exist beside a prebuilt image."""
+    image: str | None = None
+    """A prebuilt image. It wins over the Dockerfile."""
+    dockerfile: str | None = None
+    compose: str | None = None
+    service: str = "main"
+    """The compose service that the agent lives in."""
+    copy_context: bool = False
+    """Copy the context into the working directory after the start."""
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    cpus: float | None = None
+    memory_mb: int | None = None
+    storage_mb: int | None = None
+    network: Network = "public"
+    start_timeout_sec: float = 600
+    healthcheck: Healthcheck | None = None
+
+
+class Artifact(Struct, frozen=True):
+    source: str
+    destination: str | None = None
+    exclude: tuple[str, ...] = ()
+    service: str | None = None
+    """None is the agent's own container."""
+
+
+class Hook(Struct, frozen=True):
+    command: str
+    service: str | None = None
+    timeout_sec: float = 60
+    user: str | None = None
+
+
+class Verifier(Struct, frozen=True, kw_only=True):
+    tests: tuple[tuple[str, str], ...]
+    """(Path in the task, path in the sandbox) pairs, laid over each other. Empty if the image has the tests."""
+    script: str = "/tests/test.sh"
+    reads: Literal["reward_file", "pytest_output"] = "reward_file"
+    """With `pytest_output`, the script is run by bash and every test in its summary must pass."""
+    timeout_sec: float = 600
+    user: str | None = None
+    network: Network = "public"
+    env: dict[str, str] = {}
+    environment: Environment | None = None
+    """Where a separate verifier runs. None shares the agent's sandbox."""
+    collect: tuple[Hook, ...] = ()
+
+
+class Keystrokes(Struct, frozen=True):
+    """One entry of a reference solution that is typed."""
+
+    command: str
+    min_timeout_sec: float = 0
+    max_timeout_sec: float = 180
+    block: bool = False
+    append_enter: bool = True
+
+
+class Solution(Struct, frozen=True, kw_only=True):
+    """Either a shell command that needs `files` in place, or entries to type."""
+
+    files: tuple[tuple[str, str], ...] = ()
+    command: str | None = None
+    typed: tuple[Keystrokes, ...] = ()
+    env: dict[str, str] = {}
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    """None in a task of one step."""
+    instruction: str
+    verifier: Verifier
+    solution: Solution | None = None
+    timeout_sec: float | None = None
+    user: str | None = None
+    network: Network = "public"
+    workdir_files: str | None = None
+    """A folder to copy into the working directory first. Its `setup.sh` is run."""
+    healthcheck: Healthcheck | None = None
+    artifacts: tuple[Artifact, ...] = ()
+    min_reward: dict[str, float] = {}
+
+
+class McpServer(Struct, frozen=True):
+    name: str
+    transport: str = "sse"
+    url: str | None = None
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    name: str
+    folder: Folder
+    environment: Environment
+    steps: tuple[Step, ...]
+    reward_strategy: Literal["mean", "final"] = "mean"
+    category: str | None = None
+    tags: tuple[str, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+    skills_dir: str | None = None
+    warnings: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """Why no back end can run this task, each reason with its file, key and mend."""
+
+    @property
+    def environments(self) -> list[Environment]:
+        separate = [step.verifier.environment for step in self.steps if step.verifier.environment]
+        return [self.environment, *separate]

@@ -1,0 +1,1 @@
+"""The event log: event types, the SQLite file, and queries over it."""

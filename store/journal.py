@@ -1,0 +1,67 @@
+"""Appends to one stream: an episode or a batch."""
+
+import secrets as random
+import time
+
+import anyio.to_thread
+
+from termyard.store import codec
+from termyard.store.events import Actor, Event, Record
+from termyard.store.masking import Secrets
+from termyard.store.writer import Writer
+
+_HASH_ON_LOOP_BYTES = 256 << 10
+
+
+def new_id() -> str:
+    """96 random bits: unique across machines, and short prefixes differ."""
+    return random.token_hex(12)
+
+
+class Journal:
+    def __init__(self, writer: Writer, secrets: Secrets | None = None) -> None:
+        self.id = new_id()
+        self.secrets = secrets or Secrets()
+        self.hash = ""
+        self._writer = writer
+        self._seq = 0
+
+    def append(self, actor: Actor, event: Event, cause: int | None = None) -> int:
+        """Mask, number, chain and queue the event. Return its sequence number.
+
+        This never waits, so no cancellation can come between an act and its record. Whatever can produce
+        events without bound calls `make_room` between them.
+        """
+        event = self.secrets.mask_event(event)
+        body = codec.encode(event, self._spill)
+        seq, now = self._seq + 1, round(time.time(), 6)
+        row = codec.Row(self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
+        digest = codec.chain_hash(self.hash, row)
+        self._writer.add(codec.Row(*row[:-1], digest), Record(self.id, seq, now, actor, cause, event))
+        self._seq, self.hash = seq, digest
+        return seq
+
+    async def keep(self, data: bytes) -> tuple[str, bool]:
+        """Store a file's content. Return its hash, and whether a secret in it was masked."""
+        if len(data) > _HASH_ON_LOOP_BYTES:
+            digest, masked = await anyio.to_thread.run_sync(self._mask_and_hash, data)
+        else:
+            digest, masked = self._mask_and_hash(data)
+        self._writer.add_blob(digest, masked)
+        await self.make_room()
+        return digest, masked != data
+
+    async def make_room(self) -> None:
+        await self._writer.make_room()
+
+    async def commit(self) -> None:
+        await self._writer.commit()
+
+    def _mask_and_hash(self, data: bytes) -> tuple[str, bytes]:
+        masked = self.secrets.mask(data)
+        return codec.content_hash(masked), masked
+
+    def _spill(self, data: bytes) -> str:
+        digest = codec.content_hash(data)
+        self._writer.add_blob(digest, data)
+        return digest

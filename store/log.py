@@ -1,0 +1,176 @@
+"""Reads a log. Readers see committed events only, and never block the writer."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from termyard.store import codec, schema
+from termyard.store import events as ev
+from termyard.store.errors import InputError, LogError
+
+_ROW = ", ".join(codec.Row._fields)
+
+
+class Run(Struct, frozen=True):
+    id: str
+    name: str
+    created: float
+    planned: int
+    scored: int
+    errored: int
+    unfinished: int
+    """Interrupted, still running, or not yet started."""
+    cost_usd: float | None
+    """All that the run spent, replaced episodes included. None if a price is unknown."""
+
+
+class Episode(Struct, frozen=True):
+    id: str
+    task: str
+    harness: str
+    model: str | None
+    mode: str
+    attempt: int
+    status: ev.Status
+    reward: float | None
+    end_reason: ev.EndReason | None
+    started: float
+    finished: float | None
+    replaced_by: str | None
+    rewards: dict[str, float]
+    error: ev.Failure | None
+    usage: ev.Usage
+    usage_by_role: dict[str, ev.Usage]
+    checks: list[dict[str, str]]
+    scores: dict[str, Any]
+
+
+class Log:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.db = schema.connect(path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def query(self, sql: str, *parameters: object) -> Iterator[Any]:
+        with schema.named_errors(self.path):
+            for row in self.db.execute(sql, parameters):  # noqa: UP028  `yield from` would close the cursor.
+                yield row
+
+    def runs(self, where: str = "", *parameters: object) -> list[Run]:
+        """Oldest first."""
+        rows = self.query(
+            f"""SELECT r.id, name, created, planned, total(status = 'scored'), total(status = 'error'),
+                (SELECT iif(count(*) = count(cost_usd), total(cost_usd), NULL)
+                 FROM episodes spent JOIN usage ON usage.stream = spent.id WHERE spent.run = r.id)
+            FROM runs r LEFT JOIN episodes e ON e.run = r.id AND replaced_by IS NULL
+            {where} GROUP BY r.id ORDER BY created""",
+            *parameters,
+        )
+        return [
+            Run(id_, name, created, planned, int(scored), int(errored), planned - int(scored + errored), cost)
+            for id_, name, created, planned, scored, errored, cost in rows
+        ]
+
+    def run_names(self) -> list[str]:
+        return [name for (name,) in self.query("SELECT name FROM runs ORDER BY created")]
+
+    def run(self, name: str | None = None) -> Run:
+        """The run of that name, or the latest."""
+        names = self.run_names()
+        if not names:
+            raise InputError(f"{self.path} holds no run yet. Start one with `termyard run`.")
+        if name is not None and name not in names:
+            near = difflib.get_close_matches(name, names, 1)
+            hint = f"Did you mean {near[0]!r}?" if near else "`termyard runs` lists them."
+            raise InputError(f"{self.path} has no run named {name!r}. {hint}")
+        return self.runs("WHERE name = ?", names[-1] if name is None else name)[0]
+
+    def plan(self, run: Run) -> ev.RunPlanned:
+        (event,) = self._batch_events(run, ev.RunPlanned)
+        assert isinstance(event, ev.RunPlanned)
+        return event
+
+    def tasks(self, run: Run) -> list[ev.TaskStored]:
+        return [event for event in self._batch_events(run, ev.TaskStored) if isinstance(event, ev.TaskStored)]
+
+    def episodes(self, run: Run, *, replaced: bool = False) -> list[Episode]:
+        """The run's episodes: the newest try at each planned one, or with `replaced` every try."""
+        return self._episodes("run = ?" + ("" if replaced else " AND replaced_by IS NULL"), run.id)
+
+    def episode(self, prefix: str) -> Episode:
+        """The one episode whose id starts like this."""
+        start = prefix.lower()
+        found = self._episodes("id >= ?1 AND id < ?1 || 'z'", start) if start.isalnum() else []
+        if len(found) != 1:
+            problem = f"{len(found)} episodes start" if found else "no episode starts"
+            raise InputError(f"{self.path}: {problem} with {prefix!r}. `termyard episodes` lists their ids.")
+        return found[0]
+
+    def records(self, stream: str) -> Iterator[ev.Record]:
+        return map(self.decode, self.rows("WHERE stream = ? ORDER BY seq", stream))
+
+    def records_of(self, types: Sequence[type[ev.Event]], stream: str | None = None) -> Iterator[ev.Record]:
+        """Events of these types, in the order in which they were committed."""
+        names = ", ".join(f"'{cls.__struct_config__.tag}'" for cls in types)
+        if stream is None:
+            return map(self.decode, self.rows(f"WHERE type IN ({names}) ORDER BY id"))
+        return map(self.decode, self.rows(f"WHERE stream = ? AND type IN ({names}) ORDER BY seq", stream))
+
+    def rows(self, clause: str, *parameters: object) -> Iterator[codec.Row]:
+        return map(codec.Row._make, self.query(f"SELECT {_ROW} FROM events {clause}", *parameters))
+
+    def decode(self, row: Any) -> ev.Record:
+        return ev.Record(row.stream, row.seq, row.time, row.actor, row.cause, codec.decode(row, self.blob))
+
+    def blob(self, digest: str) -> bytes:
+        for (packed,) in list(self.query("SELECT zstd FROM blobs WHERE hash = ?", digest)):
+            try:
+                data = zstandard.decompress(packed)
+            except (zstandard.ZstdError, TypeError, MemoryError):
+                break
+            if codec.content_hash(data) == digest:
+                return data
+        raise LogError(f"{self.path}: blob {digest[:12]} is missing or damaged. Restore the log from a copy.")
+
+    def _batch_events(self, run: Run, cls: type[ev.Event]) -> list[ev.Event]:
+        ((batch,),) = self.query("SELECT batch FROM runs WHERE id = ?", run.id)
+        return [record.event for record in self.records_of([cls], batch)]
+
+    def _episodes(self, where: str, value: str) -> list[Episode]:
+        rows = self.query(
+            f"""SELECT id, task, harness, model, mode, attempt, status, reward, end_reason, started, finished,
+                replaced_by, rewards, error_kind, error_message,
+                (SELECT json_group_object(role, json_object('input_tokens', input_tokens, 'output_tokens',
+                    output_tokens, 'cost_usd', cost_usd, 'cache_read_tokens', cache_read_tokens,
+                    'cache_write_tokens', cache_write_tokens)) FROM usage WHERE stream = episodes.id),
+                (SELECT json_group_object(scorer, json(value))
+                    FROM (SELECT * FROM scores WHERE episode = episodes.id ORDER BY time, seq))
+            FROM episodes WHERE {where} ORDER BY task, harness, model, mode, attempt, started""",
+            value,
+        )
+        return [_episode(row) for row in rows]
+
+
+def _episode(row: Any) -> Episode:
+    *plain, rewards, error_kind, error_message, usage, scores = row
+    by_role = msgspec.json.decode(usage, type=dict[str, ev.Usage])
+    fields = dict(zip(Episode.__struct_fields__, plain, strict=False))
+    return Episode(
+        **fields,
+        rewards=msgspec.json.decode(rewards),
+        error=ev.Failure(error_kind, error_message) if error_kind else None,
+        usage=sum(by_role.values(), ev.Usage()),
+        usage_by_role=by_role,
+        checks=[],
+        scores=msgspec.json.decode(scores),  # Of two scores with one name, the newer comes last and wins.
+    )

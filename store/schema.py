@@ -1,0 +1,167 @@
+"""The file format: its tables, its version, and the steps from one version to the next."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from termyard.store.errors import LogError
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+APPLICATION_ID = int.from_bytes(b"TYRD")
+BUSY_TIMEOUT_SEC = 60
+
+_FORMAT_1 = """
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY, stream TEXT NOT NULL, seq INTEGER NOT NULL, time REAL NOT NULL,
+    actor TEXT NOT NULL, type TEXT NOT NULL, version INTEGER NOT NULL, cause INTEGER,
+    body TEXT NOT NULL, hash TEXT NOT NULL, UNIQUE (stream, seq));
+CREATE TABLE blobs (hash TEXT PRIMARY KEY, size INTEGER NOT NULL, zstd BLOB NOT NULL);
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, created REAL NOT NULL, planned INTEGER NOT NULL,
+    batch TEXT NOT NULL, seq INTEGER NOT NULL);
+CREATE TABLE episodes (
+    id TEXT PRIMARY KEY, run TEXT NOT NULL, task TEXT NOT NULL, harness TEXT NOT NULL, model TEXT,
+    mode TEXT NOT NULL, attempt INTEGER NOT NULL, started REAL NOT NULL, finished REAL,
+    status TEXT NOT NULL DEFAULT 'unfinished', end_reason TEXT, reward REAL,
+    rewards TEXT NOT NULL DEFAULT '{}', error_kind TEXT, error_message TEXT, replaced_by TEXT);
+CREATE INDEX episodes_by_run ON episodes (run);
+CREATE TABLE usage (
+    stream TEXT NOT NULL, role TEXT NOT NULL, calls INTEGER NOT NULL, input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL, cost_usd REAL, cache_read_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL, PRIMARY KEY (stream, role));
+CREATE TABLE scores (
+    stream TEXT NOT NULL, seq INTEGER NOT NULL, time REAL NOT NULL, episode TEXT NOT NULL,
+    scorer TEXT NOT NULL, scorer_version TEXT NOT NULL, settings TEXT NOT NULL, value TEXT NOT NULL,
+    PRIMARY KEY (stream, seq));
+CREATE INDEX scores_by_episode ON scores (episode);
+CREATE VIEW results AS
+    SELECT runs.name AS run, e.id AS episode, task, harness, model, mode, attempt, status, reward, end_reason,
+        error_kind, finished - started AS seconds
+    FROM episodes e JOIN runs ON runs.id = e.run WHERE replaced_by IS NULL;
+CREATE VIEW commands AS
+    SELECT s.stream AS episode, s.seq, json_extract(s.body, '$.command') AS command,
+        json_extract(f.body, '$.exit_code') AS exit_code, json_extract(f.body, '$.output') AS output,
+        f.time - s.time AS seconds
+    FROM events f JOIN events s ON s.stream = f.stream AND s.seq = f.cause
+    WHERE f.type = 'command.finished';
+CREATE VIEW conversation AS
+    SELECT stream AS episode, seq, actor, json_extract(body, '$.text') AS text
+    FROM events WHERE type IN ('user.said', 'agent.replied')
+"""
+
+
+def _create_format_1(db: "Database") -> None:
+    for statement in _FORMAT_1.split(";"):
+        db.execute(statement)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+
+
+MIGRATIONS: list[Callable[["Database"], None]] = [_create_format_1]
+"""Step N makes format N + 1 out of format N. Only append. No step may touch a row of `events`."""
+
+
+@contextmanager
+def named_errors(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors into ones that name the file and a mend."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        mends = {
+            sqlite3.SQLITE_NOTADB: "It is not a termyard log; name another file with --db.",
+            sqlite3.SQLITE_CORRUPT: "Restore it from a copy, or try `sqlite3 FILE .recover`.",
+            sqlite3.SQLITE_FULL: "Free some disk space, then run `termyard resume`.",
+            sqlite3.SQLITE_BUSY: "Another program holds a write lock on it; close that program.",
+        }
+        mend = mends.get(
+            getattr(error, "sqlite_errorcode", 0) & 0xFF, "Check the path, its rights and the disk."
+        )
+        raise LogError(f"{path}: {error}. {mend}") from error
+
+
+def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
+    """Open a log in today's format. A newer or foreign file is refused before anything is written to it."""
+    with named_errors(path):
+        version = _format_of(path) if path.exists() else 0
+        if version == 0 and not create:
+            raise LogError(f"{path}: there is no log here yet. Run `termyard demo`, or name one with --db.")
+        db = _open(path, "mode=rwc") if create else _open_for_reading(path)
+        if version < len(MIGRATIONS):
+            try:
+                migrate(db)
+            except BaseException:
+                db.close()
+                raise
+        return db
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Apply the missing steps and record the new version, all in one transaction."""
+    from sqlite_utils import Database
+
+    connection.execute("PRAGMA journal_mode = WAL")
+    db = Database(connection, execute_plugins=False)
+    with transaction(connection):
+        for step in MIGRATIONS[connection.execute("PRAGMA user_version").fetchone()[0] :]:
+            step(db)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection, kind: str = "IMMEDIATE") -> Iterator[None]:
+    db.execute(f"BEGIN {kind}")
+    with db:
+        yield
+
+
+def _open(path: Path, query: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{path.absolute().as_uri()}?{query}",
+        uri=True,
+        timeout=BUSY_TIMEOUT_SEC,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _open_for_reading(path: Path, query: str = "mode=rw") -> sqlite3.Connection:
+    """Read-write where allowed, since only then does closing fold the WAL back into the one file."""
+    db = _open(path, query)
+    try:
+        db.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        db.close()
+        read_only_folder = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+        if not read_only_folder or _has_journal(path):
+            raise
+        return _open(path, "mode=ro&immutable=1")
+    return db
+
+
+def _has_journal(path: Path) -> bool:
+    return any(Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-journal"))
+
+
+def _format_of(path: Path) -> int:
+    """The file's format version, or 0 if it is empty."""
+    # A read-write connection would apply another program's pending journal to its file.
+    db = _open_for_reading(path, "mode=ro" if _has_journal(path) else "mode=rw")
+    try:
+        owner, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+    finally:
+        db.close()
+    if owner != APPLICATION_ID and (owner or version or tables):
+        raise LogError(
+            f"{path} is another program's database, not a termyard log. Name another file with --db."
+        )
+    if version > len(MIGRATIONS):
+        raise LogError(
+            f"{path} has format {version}, which is newer than this termyard's ({len(MIGRATIONS)}). "
+            "Upgrade termyard to open it."
+        )
+    return int(version)

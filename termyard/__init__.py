@@ -1,0 +1,1 @@
+"""termyard evaluates terminal agents."""
