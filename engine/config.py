@@ -267,6 +267,8 @@ class _Fitter:
                     raise self._error(key, f"is {value}. Make it {words} {bound}.")
         elif isinstance(kind, types.StrType) and kind.min_length and not value.strip():
             raise self._error(key, "is empty. Give it a value.")
+        elif isinstance(kind, types.StrType) and "\0" in value:
+            raise self._error(key, "holds a NUL character. Remove it.")
 
     @staticmethod
     def _has_tag(table: dict[Any, Any], kind: types.StructType) -> bool:

@@ -1,0 +1,126 @@
+"""The keys of task.toml, as they are written."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from termyard.engine.tasks.model import Network
+
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+Pause = Annotated[float, Meta(ge=0, le=10**9)]
+Text = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0)]
+Megabytes = Annotated[int, Meta(gt=0, le=10**9)]
+
+
+class Author(Struct):
+    name: str = ""
+    email: str | None = None
+
+
+class Package(Struct):
+    name: Text | None = None
+    version: str | float | None = None
+    description: str = ""
+    authors: tuple[Author | str, ...] = ()
+    keywords: tuple[str, ...] = ()
+
+
+class Healthcheck(Struct):
+    command: Text
+    interval_sec: Pause = 5
+    timeout_sec: Seconds = 30
+    start_period_sec: Pause = 0
+    start_interval_sec: Pause = 5
+    retries: Count = 3
+
+
+class McpServer(Struct):
+    name: Text
+    transport: Literal["sse", "stdio", "streamable-http", "http"] = "sse"
+    url: str | None = None
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+
+
+class Policy(Struct, kw_only=True):
+    network_mode: Network | None = None
+    allowed_hosts: tuple[Text, ...] = ()
+
+
+class Environment(Policy, kw_only=True):
+    build_timeout_sec: Seconds = 600
+    docker_image: str | None = None
+    os: Literal["linux", "windows"] = "linux"
+    cpus: Annotated[float, Meta(gt=0, le=10**6)] | None = None
+    memory_mb: Megabytes | None = None
+    storage_mb: Megabytes | None = None
+    memory: str | None = None
+    storage: str | None = None
+    gpus: Count = 0
+    gpu_types: tuple[str, ...] = ()
+    tpu: dict[str, Any] | None = None
+    allow_internet: bool | None = None
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    skills_dir: str | None = None
+    mcp_servers: tuple[McpServer, ...] = ()
+    healthcheck: Healthcheck | None = None
+
+
+class Agent(Policy, kw_only=True):
+    timeout_sec: Seconds | None = None
+    user: Text | None = None
+
+
+class Hook(Struct):
+    command: Text
+    service: Text = "main"
+    timeout_sec: Seconds = 60
+    user: Text | None = None
+
+
+class Verifier(Policy, kw_only=True):
+    timeout_sec: Seconds = 600
+    user: Text | None = None
+    env: dict[str, str] = {}
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: Environment | None = None
+    collect: tuple[Hook, ...] = ()
+
+
+class Solution(Struct):
+    env: dict[str, str] = {}
+
+
+class Artifact(Struct):
+    source: Text
+    destination: str | None = None
+    exclude: tuple[str, ...] = ()
+    service: Text = "main"
+
+
+class Step(Struct, kw_only=True):
+    name: Text
+    agent: Agent | None = None
+    verifier: Verifier | None = None
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: Healthcheck | None = None
+    artifacts: tuple[Text | Artifact, ...] = ()
+
+
+class TaskFile(Struct, kw_only=True):
+    schema_version: str | float | None = None
+    version: str | float | None = None
+    source: str | None = None
+    task: Package | None = None
+    metadata: dict[str, Any] = {}
+    environment: Environment | None = None
+    agent: Agent | None = None
+    verifier: Verifier | None = None
+    solution: Solution | None = None
+    artifacts: tuple[Text | Artifact, ...] = ()
+    steps: tuple[Step, ...] = ()
+    multi_step_reward_strategy: Literal["mean", "final"] = "mean"
+    user_simulation: dict[str, Any] = {}

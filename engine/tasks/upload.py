@@ -1,0 +1,134 @@
+"""Which of a task's files go into a sandbox, and in what form."""
+
+import codecs
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from termyard.engine.config import read_text
+from termyard.engine.files import File, is_under
+from termyard.engine.tasks.folder import MAX_DEPTH, MAX_ENTRIES, Folder
+from termyard.store.errors import InputError
+from termyard.store.events import FileRecord
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_IGNORE_FILE = ".harborignore"
+_IGNORE_SCOPE = re.compile(r"(steps/[^/]+/)?(tests|solution)(/|$)", re.IGNORECASE)
+_INITIAL_STATE = re.compile(r"environment/|steps/[^/]+/workdir/(?!setup\.sh$)", re.IGNORECASE)
+
+
+class Choice(NamedTuple):
+    name: str
+    """The path under the source."""
+    record: FileRecord
+    link: bytes | None = None
+
+
+def choose(folder: Folder, source: str) -> list[Choice]:
+    """The entries under a folder that are uploaded, parents first. No file is read but the ignore rules."""
+    return list(_Chooser(folder, source).walk(source, ""))
+
+
+def prepare(folder: Folder, source: str, target: str) -> list[File]:
+    real = folder.resolve(source)
+    if real is None:
+        return []
+    if not folder.is_dir(source):
+        return [_file(folder, Choice("", folder.entries[real]), source, target)]
+    return [
+        _file(folder, choice, posixpath.join(source, choice.name), posixpath.join(target, choice.name))
+        for choice in choose(folder, source)
+    ]
+
+
+def _file(folder: Folder, choice: Choice, source: str, target: str) -> File:
+    mode = choice.record.mode & 0o777
+    if choice.link is not None:
+        return File(target, "symlink", choice.link, 0o777, size=len(choice.link))
+    if choice.record.kind == "dir":
+        return File(target, "dir", mode=mode | 0o755)
+    data = folder.read(choice.record)
+    # What the agent starts with is left as it is: a script that does not run may be the very task.
+    if source.lower().endswith(".sh") and not _INITIAL_STATE.match(source):
+        data, mode = _unix_script(data), 0o755
+    return File(target, "file", data, mode | (0o755 if mode & 0o111 else 0o644), size=len(data))
+
+
+def _unix_script(data: bytes) -> bytes:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeError):
+            data = data.decode("utf-16").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # A carriage return on only some lines is there on purpose.
+    return data.replace(b"\r\n", b"\n") if data.count(b"\n") == data.count(b"\r\n") else data
+
+
+class _Chooser:
+    def __init__(self, folder: Folder, source: str) -> None:
+        self._folder = folder
+        self._top = folder.resolve(source) or ""
+        self._rules: dict[str, GitIgnoreSpec | None] = {}
+        self._count = 0
+
+    def walk(self, directory: str, prefix: str) -> Iterator[Choice]:
+        folder = self._folder
+        parent = folder.resolve(directory) or ""
+        for name in folder.names(directory):
+            path, record = posixpath.join(directory, name), folder.entries[posixpath.join(parent, name)]
+            real = folder.resolve(record.path) if record.kind == "symlink" else record.path
+            if self._ignores(path) or (real is not None and real != path and self._ignores(real)):
+                continue
+            self._count += 1
+            if self._count > MAX_ENTRIES or prefix.count("/") > MAX_DEPTH or real == "":
+                raise InputError(
+                    f"{folder.label(record.path)}: links lead in a circle here, or to more than "
+                    f"{MAX_ENTRIES} files. Remove the link, or replace it with a copy."
+                )
+            placed = prefix + posixpath.basename(record.exact_path)
+            if real is None:
+                yield Choice(placed, record, folder.read(record))
+            elif record.kind == "symlink" and (not self._top or is_under(real, self._top)):
+                inside = folder.entries[real].exact_path.removeprefix(self._top).lstrip("/")
+                yield Choice(placed, record, os.fsencode(posixpath.relpath(f"/{inside}", f"/{prefix}")))
+            else:
+                yield Choice(placed, folder.entries[real])
+                yield from self.walk(path, f"{placed}/")
+
+    def _ignores(self, path: str) -> bool:
+        """Rules hold from their folder down, the nearest wins, and nothing comes back from an ignored folder."""
+        parts = path.split("/")
+        if parts[-1] == _IGNORE_FILE:
+            return True
+        rules: list[tuple[int, GitIgnoreSpec]] = []
+        for depth in range(1, len(parts)):
+            if spec := self._rules_in("/".join(parts[:depth])):
+                rules.append((depth, spec))
+            if rules:
+                slash = "/" if self._folder.is_dir("/".join(parts[: depth + 1])) else ""
+                verdicts = [
+                    spec.check_file("/".join(parts[at : depth + 1]) + slash).include for at, spec in rules
+                ]
+                if next((verdict for verdict in reversed(verdicts) if verdict is not None), False):
+                    return True
+        return False
+
+    def _rules_in(self, directory: str) -> "GitIgnoreSpec | None":
+        if directory not in self._rules:
+            self._rules[directory] = None
+            if _IGNORE_SCOPE.match(directory) and (path := self._folder.find(directory, _IGNORE_FILE)):
+                from pathspec import GitIgnoreSpec
+
+                label = self._folder.label(path)
+                try:
+                    lines = read_text(self._folder.content(path), label).split("\n")
+                    self._rules[directory] = GitIgnoreSpec.from_lines(lines)
+                except (ValueError, re.error) as error:
+                    raise InputError(
+                        f"{label}: {error}. Write the pattern as in a .gitignore file."
+                    ) from None
+        return self._rules[directory]
