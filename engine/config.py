@@ -83,7 +83,9 @@ def read_yaml(data: bytes, origin: str) -> Any:
     try:
         document = config_yaml.parse(text, max_depth=MAX_DEPTH, max_values=MAX_VALUES)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
+        # A key with no colon is only noticed on the line after it.
+        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
+        line = mark.line + 1 if mark else None
         problem = ", ".join(filter(None, [error.context, error.problem]))
         raise _syntax_error(origin, "YAML", f"{problem} (at line {line})", text, line) from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:

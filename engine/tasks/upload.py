@@ -31,7 +31,9 @@ class Choice(NamedTuple):
 
 def choose(folder: Folder, source: str) -> list[Choice]:
     """The entries under a folder that are uploaded, parents first. No file is read but the ignore rules."""
-    return list(_Chooser(folder, source).walk(source, ""))
+    if not folder.is_dir(source):
+        return []
+    return list(_Chooser(folder, source).walk(source, "", (folder.resolve(source) or "",)))
 
 
 def prepare(folder: Folder, source: str, target: str) -> list[File]:
@@ -75,16 +77,18 @@ class _Chooser:
         self._rules: dict[str, GitIgnoreSpec | None] = {}
         self._count = 0
 
-    def walk(self, directory: str, prefix: str) -> Iterator[Choice]:
-        folder = self._folder
-        parent = folder.resolve(directory) or ""
-        for name in folder.names(directory):
+    def walk(self, directory: str, prefix: str, parents: tuple[str, ...]) -> Iterator[Choice]:
+        """`directory` is the path as the task's author sees it; `parents` are the entries that it led through."""
+        folder, parent = self._folder, parents[-1]
+        for name in folder.names(parent):
             path, record = posixpath.join(directory, name), folder.entries[posixpath.join(parent, name)]
             real = folder.resolve(record.path) if record.kind == "symlink" else record.path
             if self._ignores(path) or (real is not None and real != path and self._ignores(real)):
                 continue
             self._count += 1
-            if self._count > MAX_ENTRIES or prefix.count("/") > MAX_DEPTH or real == "":
+            stays_a_link = record.kind == "symlink" and (not self._top or is_under(real or "", self._top))
+            circles = real == "" or (real in parents and not stays_a_link)
+            if circles or self._count > MAX_ENTRIES or len(parents) > MAX_DEPTH:
                 raise InputError(
                     f"{folder.label(record.path)}: links lead in a circle here, or to more than "
                     f"{MAX_ENTRIES} files. Remove the link, or replace it with a copy."
@@ -92,12 +96,12 @@ class _Chooser:
             placed = prefix + posixpath.basename(record.exact_path)
             if real is None:
                 yield Choice(placed, record, folder.read(record))
-            elif record.kind == "symlink" and (not self._top or is_under(real, self._top)):
+            elif stays_a_link:
                 inside = folder.entries[real].exact_path.removeprefix(self._top).lstrip("/")
                 yield Choice(placed, record, os.fsencode(posixpath.relpath(f"/{inside}", f"/{prefix}")))
             else:
                 yield Choice(placed, folder.entries[real])
-                yield from self.walk(path, f"{placed}/")
+                yield from self.walk(path, f"{placed}/", (*parents, real))
 
     def _ignores(self, path: str) -> bool:
         """Rules hold from their folder down, the nearest wins, and nothing comes back from an ignored folder."""
