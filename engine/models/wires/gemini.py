@@ -9,7 +9,7 @@ from google import genai
 from google.genai import errors, types
 
 from termyard.engine.harness import Reply
-from termyard.engine.models.faults import connection_fault, http_fault
+from termyard.engine.models.faults import Fault, connection_fault, http_fault
 from termyard.engine.models.payloads import (
     Json,
     arguments_of,
@@ -58,6 +58,8 @@ class _Gemini:
             raise http_fault(error.code, json.dumps(error.details), error.response.headers) from None
         except (aiohttp.ClientError, OSError, json.JSONDecodeError, UnicodeError) as error:
             raise connection_fault(error) from None
+        except ValueError as error:  # The SDK turns down some names by itself.
+            raise Fault("model" if "model" in str(error) else "request", str(error)) from None
         body = response.sdk_http_response and response.sdk_http_response.body
         return read_reply((body or "").encode(), request, _parse)
 
