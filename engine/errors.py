@@ -17,6 +17,10 @@ class SandboxError(EpisodeError):
         super().__init__("sandbox", message)
 
 
+class RunStopped(TermyardError):
+    """The run ended before this episode did. It is unfinished, and `resume` plays it again."""
+
+
 class Forfeit(TermyardError):
     """The agent cheated or wrecked its sandbox. It scores zero, and is not retried."""
 
@@ -26,7 +30,7 @@ class Forfeit(TermyardError):
 
 
 class ContextOverflow(TermyardError):
-    """The conversation does not fit the model. If the harness lets this escape, its work is verified as is."""
+    """The conversation does not fit the model. If this escapes a harness, its work is verified as is."""
 
 
 class GaveUp(TermyardError):

@@ -9,6 +9,9 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+PASS = 1.0
+"""The lowest reward that counts as a pass."""
+
 Actor = Literal["engine", "user", "agent", "model", "terminal", "verifier", "scorer"]
 Status = Literal["scored", "error", "unfinished"]
 ModelRole = Literal["agent", "user", "judge", "forge"]
@@ -155,8 +158,8 @@ class RunPlanned(Event, frozen=True, tag="run.planned"):
     run: str
     name: str
     settings: dict[str, Any]
-    fingerprint: str
-    """A hash of all that decides results. Episodes with different fingerprints never share a run."""
+    fingerprint: dict[str, str]
+    """A hash of each thing that decides results. Episodes that differ in one never share a run."""
     groups: tuple[Group, ...]
     attempts: int
 

@@ -24,7 +24,7 @@ class Journal:
         self.secrets = secrets or Secrets()
         self.hash = ""
         self._writer = writer
-        self._seq = 0
+        self.seq = 0
 
     def append(self, actor: Actor, event: Event, cause: int | None = None) -> int:
         """Mask, number, chain and queue the event. Return its sequence number.
@@ -34,11 +34,11 @@ class Journal:
         """
         event = self.secrets.mask_event(event)
         body = codec.encode(event, self._spill)
-        seq, now = self._seq + 1, round(time.time(), 6)
+        seq, now = self.seq + 1, round(time.time(), 6)
         row = codec.Row(self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
         digest = codec.chain_hash(self.hash, row)
         self._writer.add(codec.Row(*row[:-1], digest), Record(self.id, seq, now, actor, cause, event))
-        self._seq, self.hash = seq, digest
+        self.seq, self.hash = seq, digest
         return seq
 
     async def keep(self, data: bytes) -> tuple[str, bool]:

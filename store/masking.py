@@ -22,8 +22,9 @@ class Secrets:
     """Named values, each of which is written as `[secret:NAME]`."""
 
     def __init__(self, values: Mapping[str, str] | None = None) -> None:
+        self.values = dict(values or {})
         # Longest first, so that a secret which contains another is masked whole.
-        ordered = sorted((values or {}).items(), key=lambda item: -len(item[1]))
+        ordered = sorted(self.values.items(), key=lambda item: -len(item[1]))
         self._pairs = [(_bytes(value), f"[secret:{name}]".encode()) for name, value in ordered if value]
         self._pattern = re.compile(b"|".join(b"(%s)" % _pattern(value) for value, _ in self._pairs))
         self._longest = 3 * max((len(value) for value, _ in self._pairs), default=0)
@@ -36,11 +37,6 @@ class Secrets:
     def mask_text(self, text: str) -> str:
         """Also mends lone surrogates, which JSON cannot hold."""
         return self.mask(_bytes(text)).decode(errors="replace")
-
-    def reveal(self, data: bytes) -> bytes:
-        for value, marker in self._pairs:
-            data = data.replace(marker, value)
-        return data
 
     def mask_event(self, event: E) -> E:
         if not self._pairs and _encodable(event):
@@ -83,6 +79,15 @@ class Secrets:
     @staticmethod
     def _spared(struct: msgspec.Struct, field: str) -> bool:
         return field in _STRUCTURAL and (field != "name" or isinstance(struct, Event))
+
+
+def reveal(data: bytes, values: Mapping[str, str]) -> bytes:
+    """Undo the masking of those secrets whose values are at hand."""
+
+    def value(marker: re.Match[bytes]) -> bytes:
+        return _bytes(values[name]) if (name := marker[1].decode()) in values else marker[0]
+
+    return re.sub(rb"\[secret:([\w.]+)\]", value, data)
 
 
 def _bytes(text: str) -> bytes:

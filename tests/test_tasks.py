@@ -384,7 +384,9 @@ def test_each_bundled_task_loads_cleanly_and_has_its_demo_scripts() -> None:
         assert (task.warnings, task.unsupported, task.environment.copy_context) == ((), (), True)
         assert task.steps[0].solution
         for agent in ("careful", "hasty"):
-            script = tomllib.loads((BUILTIN.parent / "demo" / agent / f"{task.name}.toml").read_text())
+            script = tomllib.loads(
+                (BUILTIN.parent / "demo-scripts" / agent / f"{task.name}.toml").read_text()
+            )
             assert script["turns"][0]["commands"]
 
 

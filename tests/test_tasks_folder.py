@@ -39,6 +39,11 @@ def uploads(root: Path, source: str) -> dict[str, File]:
     return {file.path: file for file in stored(root).files(source, "/t")}
 
 
+def test_a_repository_that_is_part_of_the_environment_is_kept(tmp_path):
+    tree(tmp_path, {"environment/repo/.git/HEAD": "ref"})
+    assert "environment/repo/.git/HEAD" in scan(tmp_path).entries
+
+
 def test_scan_lists_parents_first_and_leaves_out_caches_and_the_log(tmp_path: Path) -> None:
     tree(tmp_path, {"a/b": "xy", "a.txt": "", ".git/HEAD": "", "a/__pycache__/c": "", "alias": "->log.db"})
     os.mkfifo(tmp_path / "log.db")  # Listing or opening it would fail or hang.

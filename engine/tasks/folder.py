@@ -19,7 +19,6 @@ MAX_ENTRIES = 50_000
 MAX_DEPTH = 64
 CACHE_BYTES = 4 << 20
 
-_SKIPPED = (".git", "__pycache__")
 _MAX_LINK_HOPS = 40
 
 
@@ -198,7 +197,7 @@ class _Scanner:
             )
         for name in sorted(os.listdir(directory)):
             real, relative = directory / name, prefix + name
-            if name in _SKIPPED or real in self._ignored:
+            if relative == ".git" or name == "__pycache__" or real in self._ignored:
                 continue
             if real.is_symlink():
                 followed = self._link(real, relative, parents)

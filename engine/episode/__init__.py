@@ -1,0 +1,1 @@
+"""One episode, from the start of its sandbox to its seal."""

@@ -1,0 +1,76 @@
+"""The agent actor: a harness, driven turn by turn until it is done or a limit is reached."""
+
+import inspect
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+
+from termyard.engine.episode.context import AgentContext
+from termyard.engine.errors import ContextOverflow, EpisodeError, GaveUp, Refused, RunStopped
+from termyard.engine.harness import Harness
+from termyard.engine.plugins import HarnessKind
+from termyard.engine.terminal.terminal import SandboxTerminal
+from termyard.store.errors import LogError, first_error
+from termyard.store.events import AgentReplied, EndReason, UserSaid
+from termyard.store.journal import Journal
+
+START_SEC = 360
+STOP_SEC = 10
+
+
+class Agent:
+    def __init__(
+        self, kind: HarnessKind, context: AgentContext, terminal: SandboxTerminal, journal: Journal
+    ) -> None:
+        self.context = context
+        self._kind, self._terminal, self._journal = kind, terminal, journal
+        self._harness: Harness | None = None
+
+    async def work(self, instruction: str, seconds: float | None) -> tuple[EndReason, str]:
+        """Return why the work ended."""
+        harness, allowance = self._harness or await self._start(), self.context.allowance
+        said = self._terminal.cause = self._journal.append("user", UserSaid(instruction))
+        try:
+            with allowance.working(seconds), _harness_errors():
+                reply = await harness.turn(instruction, self.context)
+                self._terminal.append("agent", AgentReplied("" if reply is None else str(reply)), said)
+        except ContextOverflow as error:
+            return "context_overflow", str(error)
+        except GaveUp as error:
+            return "refusal" if isinstance(error, Refused) else "gave_up", str(error)
+        return allowance.reached or ("completed", "")
+
+    async def stop(self) -> None:
+        """The work is done by now, so a harness that fails to stop does not void it."""
+        harness, self._harness = self._harness, None
+        with anyio.move_on_after(STOP_SEC, shield=True), suppress(EpisodeError), _harness_errors():
+            await self._call_optional(harness, "stop")
+
+    async def _start(self) -> Harness:
+        allowance = self.context.allowance
+        with allowance.working(START_SEC), _harness_errors():
+            self._harness = self._kind.make()
+            await self._call_optional(self._harness, "start")
+        if allowance.reached or self._harness is None:
+            raise EpisodeError("harness", f"the harness did not start within its limits ({START_SEC} s)")
+        return self._harness
+
+    async def _call_optional(self, harness: Harness | None, name: str) -> None:
+        if method := getattr(harness, name, None):
+            result = method(self.context) if inspect.signature(method).parameters else method()
+            if inspect.isawaitable(result):
+                await result
+
+
+@contextmanager
+def _harness_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as raised:
+        error = first_error(raised)
+        if isinstance(error, EpisodeError | RunStopped | LogError | ContextOverflow | GaveUp):
+            raise error from None
+        trace = "".join(traceback.format_exception(error, limit=-3)[1:-1])
+        raise EpisodeError("harness", f"{type(error).__name__}: {error}\n{trace}".strip()) from error

@@ -1,0 +1,77 @@
+"""Brings a started sandbox to the state in which the task begins."""
+
+import posixpath
+
+import anyio
+
+from termyard.engine.errors import EpisodeError, SandboxError
+from termyard.engine.sandbox.base import IDLE_SECONDS, Sandbox, Spec
+from termyard.engine.sandbox.commands import ROOT, Outcome, execute
+from termyard.engine.tasks.folder import Folder
+from termyard.engine.tasks.model import Healthcheck, Step
+from termyard.engine.verify.verifier import SETTLE_SEC
+from termyard.store.events import HookRan
+from termyard.store.journal import Journal
+
+# An entry point does its set-up and then hands over to the idle command. Some never do, so this waits 10 s at most.
+_AWAIT_ENTRYPOINT = f"""
+for ((tries = 0; tries < 100; tries++)); do
+    processes=(/proc/[0-9]*)
+    for process in "${{processes[@]}}"; do
+        {{ read -r -d '' program; read -r -d '' argument; }} 2>/dev/null <"$process/cmdline"
+        if [[ $program == sleep && ($argument == {IDLE_SECONDS} || $argument == infinity) ]]; then
+            ((${{#processes[@]}} <= 3)) || sleep {SETTLE_SEC}
+            exit
+        fi
+    done
+    sleep 0.1
+done"""
+
+
+async def settle(sandbox: Sandbox, spec: Spec, journal: Journal) -> None:
+    environment = spec.environment
+    if sandbox.image.entrypoint:
+        try:
+            await execute(sandbox, _AWAIT_ENTRYPOINT, user=ROOT)
+        finally:
+            if death := await sandbox.death():
+                entrypoint = " ".join(sandbox.image.entrypoint)
+                raise SandboxError(
+                    f"the image's entry point ({entrypoint}) ended with exit code {death.exit_code}"
+                )
+    if environment.copy_context:
+        await sandbox.write(spec.folder.files(environment.context, sandbox.workdir))
+    await _await_health(sandbox, environment.healthcheck, journal)
+
+
+async def begin_step(sandbox: Sandbox, folder: Folder, step: Step, journal: Journal, timeout: float) -> None:
+    if step.workdir_files:
+        await sandbox.write(folder.files(step.workdir_files, sandbox.workdir))
+        if script := folder.find(step.workdir_files, "setup.sh"):
+            path = posixpath.join(sandbox.workdir, posixpath.basename(script))
+            outcome = await execute(sandbox, 'bash "$1"', path, timeout=timeout, user=step.user)
+            journal.append("engine", HookRan("setup", f"bash {path}", *outcome))
+            if outcome.exit_code != 0:
+                raise EpisodeError("setup", f"{folder.label(script)} {_failure(outcome)}")
+    await _await_health(sandbox, step.healthcheck, journal)
+
+
+async def _await_health(sandbox: Sandbox, check: Healthcheck | None, journal: Journal) -> None:
+    if check is None:
+        return
+    grace_ends, failures = anyio.current_time() + check.start_period_sec, 0
+    while True:
+        starting = anyio.current_time() < grace_ends
+        outcome = await execute(sandbox, check.command, timeout=check.timeout_sec)
+        failures += not starting
+        if outcome.exit_code == 0 or failures >= max(1, check.retries):
+            break
+        await anyio.sleep(check.start_interval_sec if starting else check.interval_sec)
+    journal.append("engine", HookRan("healthcheck", check.command, *outcome))
+    if outcome.exit_code != 0:
+        raise EpisodeError("setup", f"the health check `{check.command}` {_failure(outcome)}")
+
+
+def _failure(outcome: Outcome) -> str:
+    how = "timed out" if outcome.exit_code is None else f"failed with exit code {outcome.exit_code}"
+    return f"{how}: {outcome.output[-500:].strip()}".removesuffix(": ")

@@ -1,0 +1,80 @@
+"""What sandboxes a task needs under a run's settings."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from termyard.engine.run.settings import Settings
+from termyard.engine.sandbox.base import Backend, Network, Spec
+from termyard.engine.tasks import model, variables
+from termyard.engine.tasks.model import Environment, Step, Task
+
+
+@dataclass(frozen=True)
+class Specs:
+    settings: Settings
+    passed_in: Mapping[str, str]
+    """The variables that the user gave with --env."""
+
+    def network(self, policy: model.Network) -> Network:
+        return self.settings.network or ("public" if policy == "public" else "none")
+
+    def agent(self, task: Task) -> Spec:
+        shared = [step.verifier for step in task.steps if not step.verifier.environment]
+        environment = self._overridden(task.environment)
+        environment = replace(environment, env={**environment.env, **self.passed_in})
+        return self._spec(task, environment, [*task.steps, *shared])
+
+    def verifier(self, task: Task, step: Step) -> Spec | None:
+        """None if it shares the agent's sandbox."""
+        if (environment := step.verifier.environment) is None:
+            return None
+        if step.verifier.tests:  # It has no image of its own, so it follows the agent's.
+            environment = self._overridden(environment)
+        else:
+            environment = replace(environment, env=variables.resolve(environment.env, os.environ))
+        return self._spec(task, environment, [step.verifier])
+
+    def all(self, task: Task) -> Iterator[Spec]:
+        yield self.agent(task)
+        yield from filter(None, (self.verifier(task, step) for step in task.steps))
+
+    def refusals(self, task: Task, backend: Backend) -> list[str]:
+        found = list(task.unsupported)
+        phases = [*task.environments, *task.steps, *(step.verifier for step in task.steps)]
+        if not self.settings.network and any(
+            getattr(phase, "network", None) == "allowlist" for phase in phases
+        ):
+            found.append(
+                'network_mode = "allowlist" is not supported. Choose with --network none or --network host.'
+            )
+        return list(
+            dict.fromkeys(found + [reason for spec in self.all(task) for reason in backend.refusals(spec)])
+        )
+
+    def _overridden(self, environment: Environment) -> Environment:
+        return replace(
+            environment,
+            image=self.settings.image or environment.image,
+            env=variables.resolve(environment.env, os.environ),
+        )
+
+    def _spec(self, task: Task, environment: Environment, phases: Iterable[Step | model.Verifier]) -> Spec:
+        phases = list(phases)
+        policies = [environment.network, *(phase.network for phase in phases)]
+        return Spec(
+            folder=task.folder,
+            environment=replace(
+                environment,
+                start_timeout_sec=environment.start_timeout_sec * self.settings.timeout_multiplier,
+            ),
+            networks=tuple(dict.fromkeys(map(self.network, policies))),
+            users=tuple(dict.fromkeys(phase.user for phase in phases if phase.user)),
+        )
+
+
+def unenforced(backend: Backend, spec: Spec) -> list[str]:
+    storage = ["storage_mb is not enforced"] if spec.environment.storage_mb else []
+    return backend.unenforced(spec) + storage

@@ -1,0 +1,1 @@
+"""Where agents run: one Protocol, and the `docker` and `native` back ends."""

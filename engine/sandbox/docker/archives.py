@@ -1,0 +1,111 @@
+"""Moves files through Docker's archive calls, which need nothing from the image."""
+
+import base64
+import io
+import os
+import posixpath
+import tarfile
+import tempfile
+import time
+from collections.abc import Sequence
+from typing import IO
+
+import anyio.to_thread
+import msgspec
+from aiodocker.containers import DockerContainer
+
+from termyard.engine.files import File, Snapshot, is_under
+from termyard.engine.sandbox.docker.client import ignoring
+from termyard.store.events import FileKind
+
+_TYPES: dict[FileKind, bytes] = {
+    "file": tarfile.REGTYPE,
+    "dir": tarfile.DIRTYPE,
+    "symlink": tarfile.SYMTYPE,
+    "hardlink": tarfile.LNKTYPE,
+    "fifo": tarfile.FIFOTYPE,
+}
+_KINDS = {code: kind for kind, code in _TYPES.items()}
+_MODIFIED, _ADDED, _DELETED = range(3)
+_IS_FOLDER = 1 << 31
+_HEADER_BYTES = 16 << 10
+
+
+def pack(files: Sequence[File]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for file in files:
+            member, data = tarfile.TarInfo(file.path.lstrip("/")), file.data or b""
+            member.type, member.mode, member.uid, member.gid = (
+                _TYPES[file.kind],
+                file.mode,
+                file.uid,
+                file.gid,
+            )
+            member.mtime = file.mtime or int(time.time())
+            if file.kind == "file":
+                member.size = len(data)
+            else:
+                member.linkname = os.fsdecode(data.lstrip(b"/") if file.kind == "hardlink" else data)
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+async def fetch(
+    container: DockerContainer, path: str, into: Snapshot, limit: int, *, deep: bool = True
+) -> None:
+    """Add the path, and with `deep` all below it. A missing path adds nothing."""
+    with ignoring(404), tempfile.SpooledTemporaryFile(1 << 20) as spool:
+        async with container.docker._query(
+            f"containers/{container.id}/archive", params={"path": path}
+        ) as reply:
+            about = msgspec.json.decode(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))
+            only_folder = not deep and bool(about["mode"] & _IS_FOLDER)
+            most = _HEADER_BYTES if only_folder or not into.fits(about["size"]) else 4 * limit + (1 << 20)
+            async for chunk in reply.content.iter_any():
+                if spool.write(chunk) and spool.tell() > most:
+                    reply.close()
+                    break
+        if spool.tell() > most > _HEADER_BYTES:
+            into.gaps.append(f"{path} is far over the cap, so only its start is listed")
+        spool.seek(0)
+        await anyio.to_thread.run_sync(_unpack, spool, posixpath.dirname(path.rstrip("/")), into, only_folder)
+
+
+async def changes(container: DockerContainer, limit: int) -> Snapshot:
+    snapshot = Snapshot(limit)
+    listed = await container.docker._query_json(f"containers/{container.id}/changes") or []
+    fetched = None
+    for change in sorted(listed, key=lambda change: change["Path"].split("/")):
+        path, kind = change["Path"], change["Kind"]
+        if snapshot.full or (fetched and is_under(path, fetched)):
+            continue
+        if kind == _DELETED:
+            snapshot.add(File(path, "deleted", mode=0))
+        elif "\ufffd" in path:
+            snapshot.gaps.append(f"{path} has a name that Docker's API cannot pass on")
+        else:
+            await fetch(container, path, snapshot, limit, deep=kind == _ADDED)
+            fetched = path if kind == _ADDED else None
+    return snapshot
+
+
+def _unpack(stream: IO[bytes], parent: str, into: Snapshot, only_first: bool) -> None:
+    try:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            for member in archive:
+                if (kind := _KINDS.get(member.type)) and not into.full:
+                    data = _content(archive, member, parent) if into.fits(member.size) else None
+                    about = (member.mode & 0o7777, member.uid, member.gid, int(member.mtime))
+                    path = posixpath.normpath(posixpath.join(parent, member.name))
+                    into.add(File(path, kind, data, *about, member.size if data is None else len(data)))
+                if only_first:
+                    break
+    except tarfile.ReadError:
+        pass  # `fetch` stopped early, and has said so if that lost anything.
+
+
+def _content(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: str) -> bytes:
+    if member.isreg() and (stream := archive.extractfile(member)):
+        return stream.read()
+    return os.fsencode(posixpath.join(parent, member.linkname) if member.islnk() else member.linkname)

@@ -1,0 +1,143 @@
+"""One container, alone or as a service of a compose project."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Self
+
+import aiodocker
+import aiohttp
+import anyio
+import anyio.to_thread
+from aiodocker.containers import DockerContainer
+from aiodocker.execs import Exec
+
+from termyard.engine.errors import SandboxError
+from termyard.engine.files import File, Snapshot
+from termyard.engine.sandbox import trees
+from termyard.engine.sandbox.base import COLUMNS, ROWS, Death, Network, Process
+from termyard.engine.sandbox.docker import archives
+from termyard.engine.sandbox.docker.client import ignoring, sandbox_errors
+from termyard.engine.sandbox.docker.images import describe
+
+
+class DockerProcess:
+    def __init__(self, execution: Exec) -> None:
+        self._execution = execution
+        self.stream = execution.start(detach=False)
+
+    async def read(self) -> bytes:
+        with suppress(aiohttp.ClientError, ConnectionError):
+            while message := await self.stream.read_out():
+                if message.data:
+                    return message.data
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        # The library asserts that the connection is open. If it is not, `read` reports the end.
+        with suppress(aiohttp.ClientError, ConnectionError, AssertionError):
+            await self.stream.write_in(data)
+
+    async def wait(self) -> int:
+        with sandbox_errors():
+            while (state := await self._execution.inspect())["Running"]:
+                await anyio.sleep(0.02)
+        return 126 if state["ExitCode"] is None else int(state["ExitCode"])
+
+    async def aclose(self) -> None:
+        with suppress(OSError, AssertionError):
+            await self.stream.close()
+        if self.stream._resp:
+            self.stream._resp.close()
+
+
+class DockerSandbox:
+    shields_verifier = False
+
+    def __init__(
+        self, container: DockerContainer, about: dict[str, Any], name: str, workdir: str | None
+    ) -> None:
+        self.container = container
+        self.image = describe(name, about["Image"], about["Config"])
+        self.workdir = workdir or self.image.workdir
+        self.services: dict[str, Self] = {}
+        self.uplinked: list[DockerContainer] = []
+        """The containers whose only way out is the default bridge, where a phase may switch it."""
+        self.connected = False
+        self.cleanup = AsyncExitStack()
+        self._upper: str | None = ((about.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+
+    async def spawn(
+        self, argv: Sequence[str], *, user: str | None = None, env: Mapping[str, str] = {}, tty: bool = False
+    ) -> Process:
+        with sandbox_errors():
+            execution = await self.container.exec(
+                argv, stdin=tty, tty=tty, user=user or "", environment=dict(env), workdir=self.workdir
+            )
+            process = DockerProcess(execution)
+            try:
+                await process.stream.__aenter__()
+                if tty:
+                    with suppress(aiodocker.DockerError):  # It has ended already, which `read` reports.
+                        await execution.resize(h=ROWS, w=COLUMNS)
+            except BaseException:
+                await process.aclose()
+                raise
+        return process
+
+    async def write(self, files: Sequence[File]) -> None:
+        with sandbox_errors():
+            await self.container.put_archive("/", archives.pack(files))  # type: ignore[no-untyped-call]
+
+    async def read(self, paths: Sequence[str], limit: int) -> Snapshot:
+        snapshot = Snapshot(limit)
+        with sandbox_errors():
+            for path in paths:
+                await archives.fetch(self.container, path, snapshot, limit)
+        return snapshot
+
+    async def changes(self, limit: int) -> Snapshot:
+        # Docker compares the whole image to answer. Root on its machine can read the changed layer instead.
+        if self._upper and os.geteuid() == 0 and _is_plain_layer(self._upper):
+            with suppress(trees.IndirectLayer, OSError):
+                return await anyio.to_thread.run_sync(trees.read_layer, self._upper, "trusted", limit)
+        with sandbox_errors():
+            return await archives.changes(self.container, limit)
+
+    async def set_network(self, network: Network) -> None:
+        if (wanted := network != "none") != self.connected:
+            with sandbox_errors():
+                for container in self.uplinked:
+                    action = f"networks/bridge/{'connect' if wanted else 'disconnect'}"
+                    async with container.docker._query(
+                        action, "POST", data=f'{{"Container": "{container.id}"}}'
+                    ):
+                        pass
+            self.connected = wanted
+
+    async def death(self) -> Death | None:
+        with sandbox_errors(), ignoring(404):
+            state = (await self.container.show())["State"]
+            return None if state["Running"] else Death(state["ExitCode"], state["OOMKilled"])
+        return Death(None)
+
+    @asynccontextmanager
+    async def verifying(self) -> AsyncIterator[Self]:
+        yield self
+
+    def service(self, name: str | None) -> Self:
+        if name is not None and name not in self.services:
+            raise SandboxError(f"there is no service {name!r} in the task's compose file")
+        return self if name is None else self.services[name]
+
+    async def aclose(self) -> None:
+        with sandbox_errors():
+            await self.cleanup.aclose()
+
+
+def _is_plain_layer(upper: str) -> bool:
+    """A rootless or remapping daemon shifts the owners in its layers, and its top folder shows that."""
+    try:
+        return os.stat(upper).st_uid == 0
+    except OSError:
+        return False

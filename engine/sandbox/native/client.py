@@ -1,0 +1,249 @@
+"""The engine's side of the launcher."""
+
+import asyncio
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from termyard.engine.errors import SandboxError
+from termyard.engine.sandbox.native import jobs, linux
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_BOOTSTRAP = (
+    "import sys; sys.path.append(sys.argv[1]); from termyard.engine.sandbox.native.launcher import main;"
+    "main(int(sys.argv[2]), sys.argv[3])"
+)
+
+
+class Job:
+    """A child of the launcher."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.exit: asyncio.Future[int | None] = self._loop.create_future()
+        self.handles: list[int] = []
+        self._reply: int | None = None
+        self._answered = asyncio.Event()
+        self._channel = channel
+        self._loop.add_reader(channel, self._receive)
+
+    async def result(self) -> Any:
+        await self._answered.wait()
+        reply, self._reply = self._reply, None
+        if reply is None:
+            raise SandboxError("the sandbox is gone, or the machine can start no more processes")
+        if isinstance(value := jobs.unpack(reply), OSError):
+            raise SandboxError(str(value))
+        return value
+
+    async def wait(self) -> int | None:
+        """The exit code, or None if the launcher is gone."""
+        return await asyncio.shield(self.exit)
+
+    def close(self) -> None:
+        self._end(None)
+        for descriptor in [*self.handles, self._reply]:
+            if descriptor is not None:
+                os.close(descriptor)
+        self.handles, self._reply = [], None
+
+    def _receive(self) -> None:
+        try:
+            word, descriptors, _, _ = socket.recv_fds(self._channel, 16, 4)
+        except ConnectionError:
+            word, descriptors = b"", []
+        if descriptors and not self._answered.is_set():
+            self._reply, *self.handles = descriptors
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            self._answered.set()
+        else:
+            self._end(int(word) if word.isdigit() else None)
+
+    def _end(self, code: int | None) -> None:
+        if not self.exit.done():
+            self._loop.remove_reader(self._channel)
+            self._channel.close()
+            self.exit.set_result(code)
+            self._answered.set()
+
+
+class Launcher:
+    def __init__(self, scratch: Path) -> None:
+        """Blocks for a moment. Raises OSError if the kernel refuses."""
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        package_parent = Path(jobs.__file__).parents[4]
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-IS",
+                    "-Xutf8",
+                    "-c",
+                    _BOOTSTRAP,
+                    package_parent,
+                    str(theirs.fileno()),
+                    scratch,
+                ],
+                pass_fds=[theirs.fileno()],
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        try:
+            self._expect_ok()
+            self.many_users = _map_ids(self._process.pid)
+            self._socket.send(b"mapped")
+            self._expect_ok()
+        except BaseException:
+            self._socket.close()
+            self._process.wait()
+            raise
+        self._socket.setblocking(False)
+        self._sending = anyio.Lock(fast_acquire=True)
+
+    async def start(
+        self, where: Literal["new", "inside", "beside"], handles: Sequence[int], *request: object
+    ) -> Job:
+        """Start the job `request[0]` with the other items as arguments."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        job, packed = Job(ours), jobs.pack(request)
+        try:
+            async with self._sending:
+                while True:
+                    with suppress(BlockingIOError):
+                        socket.send_fds(self._socket, [where.encode()], [packed, theirs.fileno(), *handles])
+                        return job
+                    await anyio.wait_writable(self._socket)
+        except OSError as error:
+            raise SandboxError(f"the native launcher is gone: {error}") from error
+        finally:
+            theirs.close()
+            os.close(packed)
+
+    async def call(
+        self,
+        handles: Sequence[int],
+        job: Callable[Concatenate[jobs.Link, P], T],
+        *args: P.args,
+        **_: P.kwargs,
+    ) -> T:
+        with closing(await self.start("beside", handles, job, *args)) as child:
+            result: T = await child.result()
+            return result
+
+    async def aclose(self) -> None:
+        """Returns once every sandbox has ended and the scratch folder is gone."""
+        self._socket.close()
+        await anyio.to_thread.run_sync(self._process.wait)
+
+    def _expect_ok(self) -> None:
+        if (answer := self._socket.recv(1024)) != b"ok":
+            raise OSError(answer.decode() or "the launcher did not start")
+
+
+class NativeProcess:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._stream = job.handles[0]
+        self._after_exit = 1 << 20
+        os.set_blocking(self._stream, False)
+
+    async def read(self) -> bytes:
+        # What it left running may hold the stream open, so its exit counts as the end too.
+        while self._after_exit > 0:
+            ended = self._job.exit.done()
+            try:
+                data = os.read(self._stream, 1 << 16)
+            except BlockingIOError:
+                if ended:
+                    break
+                await self._until_ready(writing=False)
+            except OSError:
+                break
+            else:
+                self._after_exit -= len(data) * ended
+                return data
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest and not self._job.exit.done():
+            try:
+                rest = rest[os.write(self._stream, rest) :]
+            except BlockingIOError:
+                await self._until_ready(writing=True)
+            except OSError:
+                return
+
+    async def wait(self) -> int:
+        if (code := await self._job.wait()) is None:
+            raise SandboxError("the native launcher is gone")
+        return code
+
+    async def aclose(self) -> None:
+        self._job.close()
+
+    async def _until_ready(self, *, writing: bool) -> None:
+        loop = asyncio.get_running_loop()
+        ready = asyncio.Event()
+
+        def wake(_: object = None) -> None:
+            ready.set()
+
+        (loop.add_writer if writing else loop.add_reader)(self._stream, wake)
+        self._job.exit.add_done_callback(wake)
+        try:
+            await ready.wait()
+        finally:
+            (loop.remove_writer if writing else loop.remove_reader)(self._stream)
+            self._job.exit.remove_done_callback(wake)
+
+
+def _map_ids(pid: int) -> bool:
+    """Make this user the namespace's root. Return whether there are ids for other users too."""
+    process = Path(f"/proc/{pid}")
+    if os.geteuid() == 0:
+        for name in ("uid_map", "gid_map"):
+            ranges = [line.split() for line in Path("/proc/self", name).read_text().splitlines()]
+            (process / name).write_text("".join(f"{first} {first} {count}\n" for first, _, count in ranges))
+        return sum(int(count) for _, _, count in ranges) > 1
+    own = {"uid": os.geteuid(), "gid": os.getegid()}
+    mapped = [_map_subordinate(pid, kind, number) for kind, number in own.items()]
+    for (kind, number), done in zip(own.items(), mapped, strict=True):
+        if not done:
+            if kind == "gid":
+                (process / "setgroups").write_text("deny")
+            (process / f"{kind}_map").write_text(f"0 {number} 1\n")
+    return all(mapped)
+
+
+def _map_subordinate(pid: int, kind: str, own: int) -> bool:
+    with suppress(OSError, KeyError):
+        names = (pwd.getpwuid(os.geteuid()).pw_name, str(os.geteuid()))
+        for line in Path(f"/etc/sub{kind}").read_text().splitlines():
+            owner, *extent = line.split(":")
+            if owner in names and (helper := shutil.which(f"new{kind}map")):
+                argv = [helper, str(pid), "0", str(own), "1", "1", *extent]
+                return subprocess.run(argv, capture_output=True).returncode == 0
+    return False
+
+
+def kill(init: Job) -> None:
+    """End a sandbox: the kernel kills all its processes along with the first."""
+    with suppress(ProcessLookupError):
+        linux.pidfd_kill(init.handles[0])

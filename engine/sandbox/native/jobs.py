@@ -1,0 +1,311 @@
+"""What the launcher's children do. Each job runs in a fresh fork, and either returns a result or execs."""
+
+import fcntl
+import os
+import pickle
+import shutil
+import signal
+import socket
+import stat
+import struct
+import tarfile
+import termios
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from termyard.engine.files import File, Snapshot
+from termyard.engine.sandbox import trees
+from termyard.engine.sandbox.native import linux
+
+HOSTNAME = "sandbox"
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
+_DEV_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
+    name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
+}
+_PROC_READ_ONLY = [f"/proc/{name}" for name in ("sys", "sysrq-trigger", "irq", "bus", "fs")]
+_PROC_HIDDEN = [f"/proc/{name}" for name in ("kcore", "keys", "timer_list", "acpi", "scsi")]
+_PLAIN = linux.NOSUID | linux.NODEV
+
+
+def pack(value: object) -> int:
+    """A descriptor that holds the value, so that messages stay small whatever they carry."""
+    descriptor = os.memfd_create("termyard")
+    with open(descriptor, "wb", closefd=False) as stream:
+        pickle.dump(value, stream)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return descriptor
+
+
+def unpack(descriptor: int) -> object:
+    with open(descriptor, "rb") as stream:
+        return pickle.load(stream)
+
+
+class Link(NamedTuple):
+    channel: socket.socket
+    handles: list[int]
+    """The descriptors that came with the job. For work in a sandbox, the first is its process 1."""
+
+    def reply(self, value: object, *descriptors: int) -> None:
+        socket.send_fds(self.channel, [b"reply"], [pack(value), *descriptors])
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    user: str
+    workdir: str
+    env: dict[str, str]
+    cgroups: list[str]
+    """The files to write to in order to join them."""
+    own_network: bool
+    window: tuple[int, int] | None = None
+    """Rows and columns, for a terminal."""
+    verifier: bool = False
+
+
+class Layout(NamedTuple):
+    folder: str
+    layers: list[str]
+    binds: dict[str, str]
+    """Read-only sources by target."""
+    hidden: list[str]
+
+
+def probe_scratch(_: Link, folder: str) -> None:
+    """Where the disk cannot hold an overlay's changes (NFS, another overlay), memory holds them."""
+    try:
+        _mount_overlay(f"{folder}/probe", [f"{folder}/probe/root"])
+        os.chdir("/")
+        linux.unmount(f"{folder}/probe/root")
+    except OSError:
+        linux.mount("tmpfs", folder, options="mode=700")
+
+
+def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
+    """Build the sandbox's root and become its process 1."""
+    _join(command.cgroups)
+    linux.unshare(linux.NEWNS | linux.NEWUTS | linux.NEWIPC | linux.NEWNET * command.own_network)
+    socket.sethostname(HOSTNAME)
+    devices = {path: linux.read_only_copy(path) for path in _DEVICES}
+    binds = {target: linux.read_only_copy(source) for target, source in layout.binds.items()}
+    _mount_overlay(layout.folder, layout.layers)
+    os.chdir("root")
+    linux.pivot_here()
+    _mount_kernel_folders(devices, command.own_network)
+    linux.unmount(".")
+    os.chdir("/")
+    for target, tree in binds.items():
+        _attach(tree, target)
+    for path in [*_PROC_HIDDEN, *layout.hidden]:
+        _hide(path)
+    # A mount point cannot be renamed or removed. The lower of the two tmpfs is for the verifier: see `_enter`.
+    linux.mount(None, "/logs", linux.BIND)
+    linux.mount("tmpfs", "/logs/verifier", _PLAIN, "mode=777")
+    linux.mount("tmpfs", "/logs/verifier", _PLAIN, "mode=777")
+    os.makedirs(command.workdir, exist_ok=True)
+    if not shutil.which(command.argv[0], path=command.env["PATH"]) and "/" not in command.argv[0]:
+        raise OSError(f"the image has no {command.argv[0]}")
+    account = _account(command.user)
+    link.reply(None, linux.pidfd_open(1), os.open("/proc/self/ns/net", os.O_RDONLY))
+    os.setsid()
+    null = os.open("/dev/null", os.O_RDWR)
+    _become(command, account, null, null)
+
+
+def spawn(link: Link, command: Command) -> NoReturn:
+    _join(command.cgroups)
+    _enter(link, command.verifier, linux.NEWUTS | linux.NEWIPC | linux.NEWNET * command.own_network)
+    account = _account(command.user)
+    os.setsid()
+    if command.window:
+        ours, output = os.openpty()
+        fcntl.ioctl(output, termios.TIOCSCTTY, 0)
+        fcntl.ioctl(output, termios.TIOCSWINSZ, struct.pack("4H", *command.window, 0, 0))
+    else:
+        ours, output = os.pipe()
+    os.fchown(output, account.uid, -1)  # So that /dev/stdout can be opened again.
+    link.reply(None, ours)
+    _become(command, account, output if command.window else os.open("/dev/null", os.O_RDONLY), output)
+
+
+def read(link: Link, verifier: bool, paths: list[str], limit: int) -> Snapshot:
+    _enter(link, verifier)
+    return trees.read(paths, limit)
+
+
+def write(link: Link, verifier: bool, files: list[File]) -> None:
+    _enter(link, verifier)
+    trees.write(files)
+
+
+def shield(link: Link) -> None:
+    """Give the verifier an empty /logs/verifier, and an empty /tests that the agent's processes can only read."""
+    _enter(link, verifier=False)
+    if os.path.islink("/tests") or not os.path.isdir("/tests"):
+        trees.write([File("/tests", "dir", mode=0o755)])
+    linux.mount("tmpfs", "/tests", linux.RDONLY, "mode=755")
+    _enter(link, verifier=True)
+    for name in os.listdir("/logs/verifier"):
+        trees.remove(f"/logs/verifier/{name}")
+
+
+def unshield(link: Link) -> None:
+    _enter(link, verifier=False)
+    linux.unmount("/tests")
+    with suppress(OSError):
+        os.rmdir("/tests")
+
+
+def changes(_: Link, folder: str, limit: int) -> Snapshot:
+    return trees.read_layer(f"{folder}/upper", "user", limit)
+
+
+def write_layer(_: Link, folder: str, files: list[File]) -> None:
+    trees.write(files, folder)
+
+
+def extract(link: Link, folder: str) -> None:
+    """Unpack the archive in the first handle. The chroot keeps its links from leading anywhere else."""
+    os.mkdir(folder)
+    os.chroot(folder)
+    os.chdir("/")
+    with open(link.handles[0], "rb") as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+        archive.extraction_filter = lambda member, _: member
+        members = (member for member in archive if not (member.ischr() or member.isblk()))
+        archive.extractall("/", members, numeric_owner=True)
+
+
+def remove(_: Link, folder: str) -> None:
+    """Files of the sandbox's other users can be removed only from inside the user namespace."""
+    trees.remove(folder)
+
+
+def connect(link: Link, program: str) -> NoReturn:
+    """Become slirp4netns for the network namespace in the first handle, until the second one closes."""
+    namespace, leash, ready = link.handles
+    for descriptor in link.handles:
+        os.set_inheritable(descriptor, True)
+    link.reply(None)
+    for stream in (1, 2):
+        os.dup2(os.open("/dev/null", os.O_WRONLY), stream)
+    options = ["--configure", "--mtu=65520", "--disable-host-loopback", "--netns-type=path"]
+    options += [f"--exit-fd={leash}", f"--ready-fd={ready}", f"/proc/self/fd/{namespace}", "tap0"]
+    os.execv(program, [program, *options])
+
+
+def _mount_overlay(folder: str, layers: list[str]) -> None:
+    for name in ("upper", "work", "root"):
+        os.makedirs(f"{folder}/{name}")
+    os.chdir(folder)
+    # Relative paths hold no comma or colon of the user's. `volatile` skips a sync of the whole disk at unmount.
+    lower = ":".join(os.path.relpath(layer) for layer in layers)
+    linux.mount("overlay", "root", options=f"lowerdir={lower},upperdir=upper,workdir=work,userxattr,volatile")
+
+
+def _mount_kernel_folders(devices: dict[str, int], own_network: bool) -> None:
+    linux.mount("proc", "/proc", _PLAIN | linux.NOEXEC)
+    # In a user namespace of its own, a process would have every capability again.
+    _set("/proc/sys/user/max_user_namespaces", "0")
+    if own_network:
+        linux.raise_loopback()
+        _set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+        with suppress(PermissionError):
+            linux.mount("sysfs", "/sys", _PLAIN | linux.NOEXEC | linux.RDONLY)
+            _hide("/sys/firmware")
+    for path in filter(os.path.exists, _PROC_READ_ONLY):
+        linux.attach(linux.read_only_copy(path), path)
+    linux.mount("tmpfs", "/dev", linux.NOSUID, "mode=755,size=64m")
+    for path, device in devices.items():
+        _attach(device, path)
+    for name, target in _DEV_LINKS.items():
+        os.symlink(target, f"/dev/{name}")
+    os.mkdir("/dev/pts")
+    linux.mount(
+        "devpts", "/dev/pts", linux.NOSUID | linux.NOEXEC, "newinstance,ptmxmode=666,mode=620,max=256"
+    )
+    os.mkdir("/dev/shm")
+    os.chmod("/dev/shm", 0o1777)
+
+
+def _attach(tree: int, target: str) -> None:
+    if not os.path.exists(target):
+        trees.write([File(target, "dir" if stat.S_ISDIR(os.fstat(tree).st_mode) else "file", mode=0o755)])
+    linux.attach(tree, os.path.realpath(target))
+
+
+def _hide(path: str) -> None:
+    if os.path.isdir(path):
+        linux.mount("tmpfs", path, linux.RDONLY, "mode=755")
+    elif os.path.exists(path):
+        linux.attach(linux.read_only_copy("/dev/null"), path)
+
+
+def _set(path: str, value: str) -> None:
+    with open(path, "wb", buffering=0) as stream:
+        stream.write(value.encode())
+
+
+def _join(cgroups: list[str]) -> None:
+    for path in cgroups:
+        _set(path, "0")
+
+
+def _enter(link: Link, verifier: bool, namespaces: int = 0) -> None:
+    linux.setns(link.handles[0], linux.NEWNS | namespaces)
+    if verifier:
+        # A private copy of the mounts, in which the verifier's own folder is uncovered and /tests is writable.
+        linux.unshare(linux.NEWNS)
+        linux.unmount("/logs/verifier")
+        linux.mount(None, "/tests", linux.REMOUNT)
+
+
+class _Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+
+def _account(user: str) -> _Account:
+    """Resolve `name[:group]` from the sandbox's own files. The C library would load the sandbox's code."""
+    name, _, group = user.partition(":")
+    name = name or "0"
+    entry = next((row for row in _table("/etc/passwd", 7) if name in (row[0], row[2])), None)
+    if entry is None and name not in ("root", "0") and not name.isdigit():
+        raise OSError(f"the image has no user {name!r}")
+    login, _, uid, gid, _, home, _ = entry or ["", "", name if name.isdigit() else "0", "0", "", "/", ""]
+    groups = _table("/etc/group", 4)
+    if group:
+        gid = next((row[2] for row in groups if row[0] == group), group)
+    others = [int(row[2]) for row in groups if login and login in row[3].split(",") and not group]
+    return _Account(int(uid), int(gid), [int(gid), *others], home)
+
+
+def _table(path: str, columns: int) -> list[list[str]]:
+    found = trees.read([os.path.realpath(path)], 8 << 20).files
+    text = os.fsdecode(found[0].data or b"") if found else ""
+    return [row for line in text.splitlines() if len(row := line.split(":")) == columns and row[2].isdigit()]
+
+
+def _become(command: Command, account: _Account, stdin: int, output: int) -> NoReturn:
+    for target, source in enumerate((stdin, output, output)):
+        os.dup2(source, target)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.chdir(command.workdir)
+        # A process may look into another's /proc entries only if it has all of the other's capabilities. So the
+        # verifier alone keeps one that is useless in a user namespace, and its private mounts stay out of reach.
+        linux.limit_capabilities(linux.CONTAINER_CAPS - (set() if command.verifier else {linux.CAP_MKNOD}))
+        with suppress(PermissionError):  # Denied where only one id is mapped.
+            os.setgroups(account.groups)
+        os.setgid(account.gid)
+        if command.verifier and account.uid:
+            linux.set_user_keeping(account.uid, linux.CAP_MKNOD)
+        else:
+            os.setuid(account.uid)
+        os.execvpe(command.argv[0], list(command.argv), {"HOME": account.home, **command.env})
+    except OSError as error:
+        os.write(2, os.fsencode(f"cannot start {command.argv[0]} in {command.workdir}: {error.strerror}\n"))
+    os._exit(126)

@@ -1,0 +1,121 @@
+"""The small process that forks every native sandbox and every command in one.
+
+It is process 1 of a namespace that holds all the sandboxes, so none can outlive it, and it ends when the engine's
+socket closes. A request is a word, with a job, a channel for the answer and any further handles as descriptors.
+The channel gets the job's reply, then its exit code.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+import warnings  # noqa: F401  `os.execvpe` imports it, which is too late inside a sandbox.
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from termyard.engine.sandbox import trees
+from termyard.engine.sandbox.native import jobs, linux
+
+
+def main(descriptor: int, scratch: str) -> NoReturn:
+    engine = socket.socket(fileno=descriptor)
+    os.umask(0o022)
+    try:
+        linux.unshare(linux.NEWUSER | linux.NEWNS | linux.NEWPID)
+        engine.send(b"ok")
+        if not engine.recv(16):  # The engine has now mapped the user ids.
+            os._exit(0)
+        linux.mount(None, "/", linux.REC | linux.PRIVATE)
+        linux.deny_shared_calls()
+    except OSError as error:
+        engine.send(str(error.strerror).encode())
+        os._exit(1)
+    if os.fork():
+        engine.close()
+        os.wait()
+        os._exit(0)
+    linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
+    linux.prctl(linux.SET_DUMPABLE, 0)
+    # Children see a sandbox's files, and must never import one.
+    sys.path.clear()
+    sys.meta_path.clear()
+    with suppress(ConnectionError):
+        engine.send(b"ok")
+        _serve(engine)
+    with suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    with suppress(OSError):
+        linux.unmount(scratch)
+    trees.remove(scratch)
+    os._exit(0)
+
+
+def _serve(engine: socket.socket) -> None:
+    own_pids = linux.pidfd_open(1)
+    child_ended, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    channels: dict[int, int] = {}
+    waiting = select.poll()
+    waiting.register(engine, select.POLLIN)
+    waiting.register(child_ended, select.POLLIN)
+    while True:
+        for ready, _ in waiting.poll():
+            if ready == child_ended:
+                os.read(child_ended, 4096)
+                _reap(channels)
+                continue
+            word, descriptors, _, _ = socket.recv_fds(engine, 16, 8)
+            if not word:
+                return
+            job, channel, *handles = descriptors
+            try:
+                channels[_fork(word, job, channel, handles, own_pids)] = channel
+            except OSError:
+                os.close(channel)
+            for descriptor in (job, *handles):
+                os.close(descriptor)
+
+
+def _fork(word: bytes, job: int, channel: int, handles: list[int], own_pids: int) -> int:
+    """Fork into a `new` process namespace, `inside` that of the first handle, or `beside` the sandboxes."""
+    if word == b"new":
+        linux.unshare(linux.NEWPID)
+    elif word == b"inside":
+        linux.setns(handles[0], linux.NEWPID)
+    try:
+        return os.fork() or _work(job, channel, handles)
+    finally:
+        linux.setns(own_pids, linux.NEWPID)
+
+
+def _work(job: int, channel: int, handles: list[int]) -> NoReturn:
+    try:
+        signal.set_wakeup_fd(-1)
+        kept = sorted([2, job, channel, *handles, 1 << 30])
+        for low, high in zip(kept, kept[1:], strict=False):  # noqa: RUF007
+            os.closerange(low + 1, high)
+        for descriptor in (channel, *handles):
+            os.set_inheritable(descriptor, False)
+        link = jobs.Link(socket.socket(fileno=channel), handles)
+        request: Any = jobs.unpack(job)
+        try:
+            link.reply(request[0](link, *request[1:]))
+        except Exception as error:
+            link.reply(OSError(str(error) or repr(error)))
+    finally:
+        os._exit(0)
+
+
+def _reap(channels: dict[int, int]) -> None:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(ended[1])
+            if (channel := channels.pop(ended[0], None)) is not None:
+                with suppress(OSError):
+                    os.write(channel, b"%d" % (code if code >= 0 else 128 - code))
+                os.close(channel)

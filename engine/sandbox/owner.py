@@ -1,0 +1,46 @@
+"""Marks what an engine makes with its process, so that a later one can sweep up after a kill and spare the rest."""
+
+import hashlib
+import os
+import socket
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("TERMYARD_CACHE"):
+        return Path(chosen).resolve()
+    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "termyard").resolve()
+
+
+def this_engine() -> str:
+    return f"{_place()}-{os.getpid()}-{_birth(os.getpid())}"
+
+
+def is_gone(mark: str) -> bool:
+    """True only if the marked engine ran here and has ended. Of one that ran elsewhere we know nothing."""
+    match mark.split("-"):
+        case [place, pid, birth, *_] if place == _place() and pid.isdigit():
+            return _birth(int(pid)) != birth
+    return False
+
+
+def _place() -> str:
+    """The machine and process namespace, within which a process id means one thing."""
+    namespace = Path("/proc/self/ns/pid")
+    identity = (socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+
+
+def _birth(pid: int) -> str | None:
+    """What tells this process from a later one with its id; None if it has ended."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return None
+    except PermissionError:
+        pass
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return "0"
+    return None if fields[0] == b"Z" else fields[19].decode()

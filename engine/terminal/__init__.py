@@ -1,0 +1,1 @@
+"""A real terminal with a persistent shell, in any sandbox."""

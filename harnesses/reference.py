@@ -1,0 +1,40 @@
+"""The two agents that test a task: one runs its reference solution, and one does nothing."""
+
+import math
+import shlex
+
+import anyio
+
+from termyard.engine.harness import Capabilities, Context
+
+# Typed solutions were written for tmux, which takes these names for keys.
+_KEYS = {"Enter": "\r", "Escape": "\x1b", "Tab": "\t", "C-c": "\x03", "C-d": "\x04", "C-z": "\x1a"}
+_LAST_ENTRY_SEC = 5
+
+
+class Oracle:
+    capabilities = Capabilities(model="unused", solution=True)
+
+    async def turn(self, message: str, context: Context) -> str:
+        solution, terminal = context.task.solution, context.terminal
+        assert solution is not None
+        for entry in solution.typed:
+            await terminal.send(_KEYS.get(entry.command, entry.command) + "\n" * entry.append_enter)
+            if entry.block:
+                await terminal.wait(entry.max_timeout_sec)
+            else:
+                await anyio.sleep(entry.min_timeout_sec)
+        if solution.command is None:
+            await terminal.wait(_LAST_ENTRY_SEC)
+            return "Typed the reference solution."
+        variables = shlex.join(f"{name}={value}" for name, value in solution.env.items())
+        command = f"env {variables} {solution.command}" if variables else solution.command
+        result = await terminal.run(f"{command} </dev/null", timeout=math.inf)
+        return f"The reference solution ended with exit code {result.exit_code}."
+
+
+class Nop:
+    capabilities = Capabilities(model="unused")
+
+    async def turn(self, message: str, context: Context) -> str:
+        return ""

@@ -1,0 +1,46 @@
+"""Every operation of `termyard`, for callers with an asyncio event loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from termyard.api import reading
+from termyard.api.machine import clean, doctor
+from termyard.api.running import demo, dry_run, resume, run
+
+__all__ = [
+    "check",
+    "clean",
+    "demo",
+    "doctor",
+    "dry_run",
+    "episode",
+    "episodes",
+    "events",
+    "report",
+    "resume",
+    "run",
+    "runs",
+    "tasks",
+]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _threaded(operation: Callable[_P, _T]) -> Callable[_P, Coroutine[Any, Any, _T]]:
+    @wraps(operation)
+    async def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return await asyncio.to_thread(operation, *args, **kwargs)
+
+    return call
+
+
+runs = _threaded(reading.runs)
+episodes = _threaded(reading.episodes)
+episode = _threaded(reading.episode)
+events = _threaded(reading.events)
+report = _threaded(reading.report)
+check = _threaded(reading.check)
+tasks = _threaded(reading.tasks)

@@ -1,0 +1,109 @@
+"""The operations that look after this machine."""
+
+import shutil
+import sqlite3
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from importlib.metadata import version
+
+from msgspec import Struct
+
+from termyard.engine import plugins
+from termyard.engine.errors import EpisodeError
+from termyard.engine.models.endpoints import Endpoints
+from termyard.engine.sandbox import owner
+from termyard.engine.sandbox.backends import Backends, open_backends
+from termyard.engine.sandbox.base import Backend
+from termyard.store.errors import InputError
+
+_LOW_DISK = 2 << 30
+
+
+class Finding(Struct, frozen=True):
+    topic: str
+    ok: bool
+    detail: str
+
+
+async def clean(*, images: bool = False) -> int:
+    """Remove what killed engines left behind, and with `images` the cached images. Return how many things went."""
+    removed = 0
+    async with open_backends() as backends:
+        native: Backend | None = None
+        with suppress(InputError):
+            native = await backends.native()
+        for backend in filter(None, (native, await backends.docker_if_any())):
+            removed += await backend.sweep(images=images)
+    return removed
+
+
+async def doctor() -> list[Finding]:
+    """What this machine can run, and the mend for what it cannot."""
+    python = f"{version('termyard')}, on Python {sys.version.split()[0]} and SQLite {sqlite3.sqlite_version}"
+    findings = [Finding("termyard", True, python)]
+    async with open_backends() as backends:
+        for examine in (_docker, _native):
+            try:
+                findings += [finding async for finding in examine(backends)]
+            except InputError as error:
+                findings.append(Finding(examine.__name__.lstrip("_"), False, str(error)))
+    cache = owner.cache_folder()
+    free = shutil.disk_usage(next(path for path in (cache, *cache.parents) if path.exists())).free
+    keys = sorted(Endpoints(None).keys())
+    return [
+        *findings,
+        Finding("cache", free > _LOW_DISK, f"{cache}, with {free / 2**30:.0f} GiB free"),
+        Finding(
+            "model keys",
+            bool(keys),
+            ", ".join(keys) or "Set OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY.",
+        ),
+        Finding("harnesses", True, ", ".join(plugins.harness_names())),
+    ]
+
+
+async def _docker(backends: Backends) -> AsyncIterator[Finding]:
+    from termyard.engine.sandbox.docker.client import cli
+
+    info = (await backends.docker()).info
+    yield Finding("docker", True, f"engine {info['ServerVersion']}, {info['NCPU']} cpus, {info['Driver']}")
+    for plugin, use in (
+        ("buildx", "Dockerfiles that need BuildKit"),
+        ("compose", "tasks with a compose file"),
+    ):
+        try:
+            yield Finding(
+                f"docker {plugin}", True, (await cli("image", plugin, plugin, "version")).decode().strip()
+            )
+        except EpisodeError:
+            yield Finding(f"docker {plugin}", False, f"Install `docker {plugin}` to run {use}.")
+
+
+async def _native(backends: Backends) -> AsyncIterator[Finding]:
+    from termyard.engine.sandbox.native.cgroups import CONTROLLERS
+    from termyard.engine.sandbox.native.sandbox import find_slirp
+
+    backend = await backends.native()
+    yield Finding("native", True, "namespaces and overlays work")
+    for topic, ok, good, mend in (
+        (
+            "users",
+            backend.launcher.many_users,
+            "tasks may use any user",
+            "Only root works. For other users, install uidmap and add ranges to /etc/subuid and /etc/subgid.",
+        ),
+        (
+            "limits",
+            all(map(backend.cgroups.enforces, CONTROLLERS)),
+            "memory, cpus and processes are limited",
+            "Some resource limits are not enforced. Run as root, or in a delegated control group.",
+        ),
+        (
+            "network",
+            bool(find_slirp()),
+            "each episode has its own ports",
+            "Episodes with a public network share this machine's ports. Install slirp4netns.",
+        ),
+    ):
+        yield Finding(f"native {topic}", ok, good if ok else mend)

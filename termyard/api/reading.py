@@ -1,0 +1,92 @@
+"""The operations that only look. They need no sandbox, and are safe while a run goes on."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+
+from msgspec import Struct
+
+from termyard.api.options import DEFAULT_DB, StrPath
+from termyard.scorers import report as reporting
+from termyard.store import integrity
+from termyard.store.errors import InputError
+from termyard.store.events import Record
+from termyard.store.log import Episode, Log, Run
+
+
+class TaskSummary(Struct, frozen=True):
+    name: str
+    category: str | None
+    scenarios: list[str]
+    tags: list[str]
+    steps: int
+    path: str
+    warnings: list[str]
+
+
+def runs(*, db: StrPath = DEFAULT_DB) -> list[Run]:
+    """Oldest first."""
+    with Log(Path(db)) as log:
+        return log.runs()
+
+
+def episodes(run: str | None = None, *, db: StrPath = DEFAULT_DB, replaced: bool = False) -> list[Episode]:
+    """Of the latest run by default. With `replaced`, also the errored and interrupted tries that were redone."""
+    with Log(Path(db)) as log:
+        return log.episodes(log.run(run), replaced=replaced)
+
+
+def episode(episode: str, *, db: StrPath = DEFAULT_DB) -> Episode:
+    """By its id, or any start of it that no other episode shares."""
+    with Log(Path(db)) as log:
+        return log.episode(episode)
+
+
+def events(episode: str, *, db: StrPath = DEFAULT_DB) -> list[Record]:
+    with Log(Path(db)) as log:
+        return list(log.records(log.episode(episode).id))
+
+
+def report(*runs: str, db: StrPath = DEFAULT_DB) -> reporting.Report:
+    """Of the latest run by default. Runs stay apart, each with its own groups."""
+    with Log(Path(db)) as log:
+        return reporting.report(log, [log.run(name) for name in dict.fromkeys(runs)] or [log.run()])
+
+
+def check(*, db: StrPath = DEFAULT_DB, rebuild: bool = False) -> integrity.Integrity:
+    """Check the log's integrity. With `rebuild`, first make the summary tables again from the events."""
+    with Log(Path(db)) as log:
+        if rebuild:
+            integrity.rebuild(log)
+        return integrity.check(log)
+
+
+def tasks(
+    tasks: StrPath | Sequence[StrPath],
+    *,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    on_broken: Callable[[str], None] | None = None,
+) -> list[TaskSummary]:
+    """A broken task raises `InputError`, unless `on_broken` takes its message."""
+    from termyard.engine.tasks.load import discover
+
+    paths = [tasks] if isinstance(tasks, str | PathLike) else tasks
+    found = discover([fspath(path) for path in paths], include=include, exclude=exclude)
+    if found.broken and on_broken is None:
+        raise InputError("\n".join(message for _, message in found.broken))
+    for _, message in found.broken:
+        assert on_broken
+        on_broken(message)
+    return [
+        TaskSummary(
+            task.name,
+            task.category,
+            [],
+            list(task.tags),
+            len(task.steps),
+            str(task.folder.origin),
+            [*task.warnings, *task.unsupported],
+        )
+        for task in found.tasks
+    ]

@@ -1,0 +1,95 @@
+"""The operations that run episodes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from termyard.api.options import DEFAULT_DB, ResumeOptions, RunOptions, RunResult, StrPath
+from termyard.engine.run import batch
+from termyard.engine.run.progress import Observer, Preview
+from termyard.engine.run.settings import ADJUSTABLE, Settings, make_settings
+from termyard.engine.sandbox.backends import open_backends
+from termyard.engine.sandbox.base import HOST_IMAGE
+from termyard.scorers.report import report
+from termyard.store.errors import InputError
+from termyard.store.log import Log
+
+DEMO_SCRIPTS = Path(__file__).parents[1] / "demo-scripts"
+
+
+async def run(
+    tasks: StrPath | Sequence[StrPath] = (),
+    *,
+    db: StrPath = DEFAULT_DB,
+    config: StrPath | None = None,
+    observer: Observer | None = None,
+    **options: Unpack[RunOptions],
+) -> RunResult:
+    """Run every task with every harness and model. Options win over the TOML file `config`."""
+    return _result(
+        db, *await batch.start(_settings(tasks, config, options), Path(db), observer or Observer())
+    )
+
+
+async def dry_run(
+    tasks: StrPath | Sequence[StrPath] = (),
+    *,
+    db: StrPath = DEFAULT_DB,
+    config: StrPath | None = None,
+    **options: Unpack[RunOptions],
+) -> Preview:
+    """Check all that `run` would, and say what it would do."""
+    return await batch.preview(_settings(tasks, config, options), Path(db))
+
+
+async def resume(
+    run: str | None = None,
+    *,
+    db: StrPath = DEFAULT_DB,
+    retry_errors: bool = False,
+    observer: Observer | None = None,
+    **options: Unpack[ResumeOptions],
+) -> RunResult:
+    """Play the episodes that a run still lacks, on the tasks as the log holds them."""
+    if fixed := sorted(options.keys() - set(ADJUSTABLE)):
+        raise InputError(f"A run keeps its {fixed[0]}, so that results are never mixed. Start a new run.")
+    return _result(
+        db, *await batch.resume(run, Path(db), observer or Observer(), options, retry_errors=retry_errors)
+    )
+
+
+async def demo(*, db: StrPath = DEFAULT_DB, observer: Observer | None = None) -> RunResult:
+    """Run two scripted agents on the bundled tasks, downloading nothing where namespaces work."""
+    options: RunOptions = {"sandbox": "native", "image": HOST_IMAGE}
+    async with open_backends() as backends:
+        try:
+            await backends.native()
+        except InputError:
+            if not await backends.docker_if_any():
+                raise
+            options = {"sandbox": "docker"}
+    options["harnesses"] = [
+        f"script,file={DEMO_SCRIPTS / name},label={name}" for name in ("careful", "hasty")
+    ]
+    return await run("builtin", db=db, observer=observer, **options)
+
+
+def _settings(
+    tasks: StrPath | Sequence[StrPath], config: StrPath | None, options: Mapping[str, Any]
+) -> Settings:
+    given = dict(options)
+    given["tasks"] = [os.fspath(it) for it in ([tasks] if isinstance(tasks, str | os.PathLike) else tasks)]
+    given["endpoints"] = given.get("endpoints") and os.fspath(given["endpoints"])
+    harnesses = given.get("harnesses") or ()
+    given["harnesses"] = [
+        f"{harness.__module__}:{harness.__qualname__}" if isinstance(harness, type) else harness
+        for harness in ([harnesses] if isinstance(harnesses, str | type) else harnesses)
+    ]
+    return make_settings(given, Path(config) if config else None)
+
+
+def _result(db: StrPath, name: str, stopped: str | None) -> RunResult:
+    with Log(Path(db)) as log:
+        run = log.run(name)
+        return RunResult(run, report(log, [run]).groups, stopped)

@@ -1,0 +1,85 @@
+"""Shows a run as it goes: a live bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from termyard.cli.listing import SHORT_ID
+from termyard.cli.output import dollars, duration, harmless, say, shorten
+from termyard.engine.run.progress import Observer, Preview, Progress
+from termyard.store.events import PASS, EpisodeFinished, EpisodeStarted
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_STATUS_EVERY_SEC = 10
+
+
+class Display(Observer, ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.run: str | None = None
+        self._progress = Progress(0)
+        self._live = sys.stderr.isatty()
+        self._last_status = time.monotonic()
+
+    def started(self, preview: Preview, progress: Progress) -> None:
+        self.run, self._progress = preview.name, progress
+        share = f"{progress.todo} of " * (progress.todo != preview.planned)
+        self._line(f"Run {preview.name}: {share}{preview.planned} episodes, {sandbox_of(preview)}")
+        if self._live:
+            from rich.console import Console
+            from rich.live import Live
+
+            self.enter_context(Live(console=Console(stderr=True), get_renderable=self._bar, transient=True))
+
+    def warned(self, message: str) -> None:
+        self._line(f"warning: {message}")
+
+    def finished(self, episode: str, start: EpisodeStarted, end: EpisodeFinished, *, retrying: bool) -> None:
+        if end.error:
+            message = shorten(" ".join(end.error.message.split()), 300)
+            outcome = f"{'retrying after ' * retrying}error ({end.error.kind}): {message}"
+        elif end.reward is None:
+            outcome = f"unfinished: {end.detail}"
+        else:
+            outcome = f"{'pass' if end.reward >= PASS else 'fail'}, reward {end.reward:g}"
+            outcome += f" ({end.end_reason})" * (end.end_reason != "completed")
+        progress = self._progress
+        if end.error or not self._live:
+            agent = " ".join(filter(None, [start.harness, start.model]))
+            self._line(
+                f"[{progress.done}/{progress.todo}] {episode[:SHORT_ID]} {start.task} {agent}: {outcome}"
+            )
+        if not self._live and (
+            progress.done == progress.todo or time.monotonic() - self._last_status > _STATUS_EVERY_SEC
+        ):
+            self._last_status = time.monotonic()
+            self._line(self._status())
+
+    def _status(self) -> str:
+        it = self._progress
+        rate = f"{it.rate:.1f}/s" if it.rate >= 1 else f"{it.rate * 60:.1f}/min"
+        left = "unknown" if it.seconds_left is None else duration(it.seconds_left)
+        counts = f"{it.passed} passed, {it.failed} failed, {it.errored} errored, {it.live} running"
+        return f"{it.done}/{it.todo}: {counts}; {rate}; cost {dollars(it.cost_usd)}; time left {left}"
+
+    def _bar(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        return Group(
+            ProgressBar(self._progress.todo, self._progress.done, width=60),
+            Text(),
+            Text(harmless(self._status())),
+        )
+
+    def _line(self, text: str) -> None:
+        with suppress(OSError):  # Losing the reader of these lines must not end the run.
+            say(text)
+
+
+def sandbox_of(preview: Preview) -> str:
+    return f"sandbox {preview.sandbox}" + (f", image {preview.image}" if preview.image else "")

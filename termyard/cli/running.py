@@ -1,0 +1,121 @@
+"""The commands that start sandboxes."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+import anyio
+
+from termyard.api import machine, running
+from termyard.api.options import DEFAULT_DB, RunResult
+from termyard.cli.listing import SHORT_ID, write_report
+from termyard.cli.main import INCOMPLETE, OK
+from termyard.cli.output import say, write, write_json, write_table
+from termyard.cli.progress import Display, sandbox_of
+
+
+def demo(db: str, as_json: bool) -> int:
+    say("Both agents in this demo are scripted: they play fixed commands, and no model is called.")
+    code = _play(running.demo, db, as_json, {})
+    if not as_json:
+        from termyard.api.reading import episodes
+
+        worst = min(episodes(db=db), key=lambda episode: episode.reward or 0)
+        write(f"\nSee where the hasty one went wrong:\n  termyard show {worst.id[:SHORT_ID]}{_db_flag(db)}")
+        write("Run a real model on the same tasks (with ANTHROPIC_API_KEY set):")
+        write("  termyard run builtin -m anthropic/claude-sonnet-4-5")
+    return code
+
+
+def run(db: str, as_json: bool, dry_run: bool = False, **options: Any) -> int:
+    if not dry_run:
+        return _play(running.run, db, as_json, options)
+    with redirect_stdout(sys.stderr):
+        preview = asyncio.run(running.dry_run(db=db, **options))
+    for warning in preview.warnings:
+        say(f"warning: {warning}")
+    if as_json:
+        write_json(preview)
+        return OK
+    write(f"Would run {preview.planned} episodes, {sandbox_of(preview)}")
+    rows = [[it.harness, it.model, it.mode, len(it.tasks), preview.attempts] for it in preview.groups]
+    write_table(["harness", "model", "mode", "tasks", "attempts"], rows)
+    write(f"Tasks: {', '.join(dict.fromkeys(task for group in preview.groups for task in group.tasks))}")
+    return OK
+
+
+def resume(db: str, as_json: bool, **options: Any) -> int:
+    return _play(running.resume, db, as_json, options)
+
+
+def clean(db: str, as_json: bool, images: bool = False) -> int:
+    removed = asyncio.run(machine.clean(images=images))
+    if as_json:
+        write_json({"removed": removed})
+    else:
+        write(f"Removed {removed} leftovers." if removed else "Nothing was left behind.")
+    return OK
+
+
+def doctor(db: str, as_json: bool) -> int:
+    findings = asyncio.run(machine.doctor())
+    if as_json:
+        write_json(findings)
+    else:
+        for finding in findings:
+            write(f"{'ok' if finding.ok else 'no':<4}{finding.topic:<16}{finding.detail}")
+    return (
+        OK if any(finding.ok for finding in findings if finding.topic in ("docker", "native")) else INCOMPLETE
+    )
+
+
+def _play(
+    operation: Callable[..., Awaitable[RunResult]], db: str, as_json: bool, options: dict[str, Any]
+) -> int:
+    # What a harness prints must not get into the result.
+    with redirect_stdout(sys.stderr), Display() as display:
+        result = asyncio.run(_until_signal(operation(db=db, observer=display, **options)))
+    again = f"termyard resume {shlex.quote(display.run or '')}{_db_flag(db)}"
+    if result is None:
+        say(f"Interrupted. Go on with: {again}" if display.run else "Interrupted.")
+        if as_json:
+            write_json({"stopped": "the run was interrupted"})
+        return INCOMPLETE
+    if as_json:
+        write_json(result)
+    else:
+        write_report(result.groups)
+    sys.stdout.flush()
+    if result.stopped:
+        say(f"The run stopped early: {result.stopped}")
+    if not result.complete:
+        say(f"Play the rest with: {again}{' --retry-errors' * bool(result.run.errored)}")
+    return OK if result.complete else INCOMPLETE
+
+
+async def _until_signal(work: Awaitable[RunResult]) -> RunResult | None:
+    """The first signal stops the run in good order. A second one ends the process, and `resume` tidies up."""
+    loop = asyncio.get_running_loop()
+    numbers = [it for it in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(it) != signal.SIG_IGN] + [
+        signal.SIGINT
+    ]
+
+    def stop() -> None:
+        scope.cancel()
+        for number in numbers:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+
+    with anyio.CancelScope() as scope:
+        for number in numbers:
+            loop.add_signal_handler(number, stop)
+        return await work
+    return None
+
+
+def _db_flag(db: str) -> str:
+    return "" if db == DEFAULT_DB else f" --db {shlex.quote(db)}"
