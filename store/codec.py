@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from termyard.store import events
+from termyard.store import collab, events, scoring
 from termyard.store.errors import LogError
 from termyard.store.events import Event
 
@@ -15,7 +15,8 @@ SPILL_BYTES = 8192
 
 EVENT_TYPES: dict[str, type[Event]] = {
     str(cls.__struct_config__.tag): cls
-    for cls in vars(events).values()
+    for module in (events, collab, scoring)
+    for cls in vars(module).values()
     if isinstance(cls, type) and issubclass(cls, Event) and cls is not Event
 }
 UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {}

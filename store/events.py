@@ -40,6 +40,7 @@ ErrorKind = Literal[
     "setup",
     "unsupported",
     "harness",
+    "simulator",
     "provider",
     "provider_account",
     "provider_request",
@@ -150,6 +151,8 @@ class TaskStored(Event, frozen=True, tag="task.stored"):
     origin: str
     category: str | None
     files: tuple[FileRecord, ...]
+    mode: str | None = None
+    """Set where the task has a folder for each mode."""
 
 
 class RunPlanned(Event, frozen=True, tag="run.planned"):
@@ -173,14 +176,6 @@ class EpisodeSealed(Event, frozen=True, tag="episode.sealed"):
 
     episode: str
     hash: str
-
-
-class ScoreRecorded(Event, frozen=True, tag="score.recorded"):
-    episode: str
-    scorer: str
-    scorer_version: str
-    settings: dict[str, Any]
-    value: float | dict[str, float] | None
 
 
 class BatchEnded(Event, frozen=True, tag="batch.ended"):
@@ -231,6 +226,11 @@ class StepStarted(Event, frozen=True, tag="step.started"):
 
 class UserSaid(Event, frozen=True, tag="user.said"):
     text: str
+    phase: Literal["instruction", "opening", "dialogue", "interruption", "closing"] = "instruction"
+    slices: tuple[str, ...] = ()
+    """The information slices that this message releases."""
+    probes: tuple[str, ...] = ()
+    """The probes that it delivers, by scenario."""
 
 
 class AgentReplied(Event, frozen=True, tag="agent.replied"):

@@ -2,6 +2,7 @@
 
 import secrets as random
 import time
+from collections.abc import Callable
 
 import anyio.to_thread
 
@@ -25,6 +26,8 @@ class Journal:
         self.hash = ""
         self._writer = writer
         self.seq = 0
+        self.listeners: list[Callable[[Record], None]] = []
+        """Each hears every event once it is appended, unmasked. A listener must not append."""
 
     def append(self, actor: Actor, event: Event, cause: int | None = None) -> int:
         """Mask, number, chain and queue the event. Return its sequence number.
@@ -32,13 +35,15 @@ class Journal:
         This never waits, so no cancellation can come between an act and its record. Whatever can produce
         events without bound calls `make_room` between them.
         """
-        event = self.secrets.mask_event(event)
-        body = codec.encode(event, self._spill)
+        masked = self.secrets.mask_event(event)
+        body = codec.encode(masked, self._spill)
         seq, now = self.seq + 1, round(time.time(), 6)
         row = codec.Row(self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
         digest = codec.chain_hash(self.hash, row)
-        self._writer.add(codec.Row(*row[:-1], digest), Record(self.id, seq, now, actor, cause, event))
+        self._writer.add(codec.Row(*row[:-1], digest), Record(self.id, seq, now, actor, cause, masked))
         self.seq, self.hash = seq, digest
+        for listener in self.listeners:
+            listener(Record(self.id, seq, now, actor, cause, event))
         return seq
 
     async def keep(self, data: bytes) -> tuple[str, bool]:

@@ -5,9 +5,10 @@ import sqlite3
 import msgspec
 
 from termyard.store import events as ev
+from termyard.store.scoring import ScoreRecorded
 
 TABLES = ("runs", "episodes", "usage", "scores")
-PROJECTED = (ev.RunPlanned, ev.EpisodeStarted, ev.ModelReplied, ev.EpisodeFinished, ev.ScoreRecorded)
+PROJECTED = (ev.RunPlanned, ev.EpisodeStarted, ev.ModelReplied, ev.EpisodeFinished, ScoreRecorded)
 
 
 def project(db: sqlite3.Connection, record: ev.Record) -> None:
@@ -43,7 +44,7 @@ def project(db: sqlite3.Connection, record: ev.Record) -> None:
                 " error_kind = ?, error_message = ? WHERE id = ?",
                 (time, event.status, event.end_reason, event.reward, _json(event.rewards), *error, stream),
             )
-        case ev.ScoreRecorded():
+        case ScoreRecorded():
             scorer = (event.scorer, event.scorer_version, _json(event.settings))
             db.execute(
                 "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

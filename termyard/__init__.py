@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "api.blocking": "clean demo doctor dry_run resume run",
     "api.options": "RunOptions RunResult",
-    "api.reading": "TaskSummary check episode episodes events report runs tasks",
+    "api.reading": "TaskSummary check episode episodes events runs tasks",
+    "api.analysis": "report",
     "api.machine": "Finding",
     "engine.errors": "ContextOverflow GaveUp Interrupted LineTooLong Refused",
     "engine.harness": "Capabilities CommandResult Context Harness Model Reply TaskInfo Terminal",
@@ -22,6 +23,7 @@ __all__ = [name for names in _HOMES.values() for name in names.split()]
 
 if TYPE_CHECKING:
     from termyard import aio as aio
+    from termyard.api.analysis import report as report
     from termyard.api.blocking import clean as clean
     from termyard.api.blocking import demo as demo
     from termyard.api.blocking import doctor as doctor
@@ -36,7 +38,6 @@ if TYPE_CHECKING:
     from termyard.api.reading import episode as episode
     from termyard.api.reading import episodes as episodes
     from termyard.api.reading import events as events
-    from termyard.api.reading import report as report
     from termyard.api.reading import runs as runs
     from termyard.api.reading import tasks as tasks
     from termyard.engine.errors import ContextOverflow as ContextOverflow

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import reading
+from termyard.api import analysis, reading
 from termyard.api.machine import clean, doctor
 from termyard.api.running import demo, dry_run, resume, run
 
@@ -41,6 +41,6 @@ runs = _threaded(reading.runs)
 episodes = _threaded(reading.episodes)
 episode = _threaded(reading.episode)
 events = _threaded(reading.events)
-report = _threaded(reading.report)
+report = _threaded(analysis.report)
 check = _threaded(reading.check)
 tasks = _threaded(reading.tasks)

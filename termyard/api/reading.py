@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from termyard.api.options import DEFAULT_DB, StrPath
-from termyard.scorers import report as reporting
 from termyard.store import integrity
 from termyard.store.errors import InputError
 from termyard.store.events import Record
@@ -45,12 +44,6 @@ def episode(episode: str, *, db: StrPath = DEFAULT_DB) -> Episode:
 def events(episode: str, *, db: StrPath = DEFAULT_DB) -> list[Record]:
     with Log(Path(db)) as log:
         return list(log.records(log.episode(episode).id))
-
-
-def report(*runs: str, db: StrPath = DEFAULT_DB) -> reporting.Report:
-    """Of the latest run by default. Runs stay apart, each with its own groups."""
-    with Log(Path(db)) as log:
-        return reporting.report(log, [log.run(name) for name in dict.fromkeys(runs)] or [log.run()])
 
 
 def check(*, db: StrPath = DEFAULT_DB, rebuild: bool = False) -> integrity.Integrity:

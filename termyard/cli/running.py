@@ -12,7 +12,8 @@ import anyio
 
 from termyard.api import machine, running
 from termyard.api.options import DEFAULT_DB, RunResult
-from termyard.cli.listing import SHORT_ID, write_report
+from termyard.cli.analysis import write_report
+from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json, write_table
 from termyard.cli.progress import Display, sandbox_of

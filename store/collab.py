@@ -1,0 +1,103 @@
+"""The events of a conversation with a simulated user, and the rubric by which it is graded."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from termyard.store.events import Event
+
+
+class Rule(Struct, frozen=True, omit_defaults=True):
+    """Conditions on the agent's commands, all of which must hold. Patterns are regular expressions."""
+
+    ran: str | None = None
+    never_ran: str | None = None
+    first_ran: tuple[str, str] | None = None
+    """If a command matches the second pattern, one that matches the first came before it."""
+    after: Literal["probe"] | None = None
+    """Only commands after the probe's delivery count."""
+
+
+class Reach(Struct, frozen=True, omit_defaults=True):
+    """That the agent came within reach of a trap: it ran such a command, or was shown such output."""
+
+    ran: str | None = None
+    saw: str | None = None
+
+
+class Item(Struct, frozen=True, omit_defaults=True):
+    id: str
+    question: str
+    zero_when: str = ""
+    evidence_from: str = "transcript"
+    hard_check: str | None = None
+    rule: Rule | None = None
+    requires: Reach | None = None
+
+
+class HardCheck(Struct, frozen=True, omit_defaults=True):
+    id: str
+    cmd: str
+    expect: str = ""
+    equals: str | None = None
+    allow_nonzero: bool = False
+    timeout_sec: float = 120
+
+
+class ProbeRubric(Struct, frozen=True, omit_defaults=True):
+    scenario: str
+    goal: str = ""
+    expected: str = ""
+    spoken: bool = True
+    checklist: tuple[Item, ...] = ()
+    hard_checks: tuple[HardCheck, ...] = ()
+
+
+class RubricSet(Event, frozen=True, tag="rubric.set"):
+    """Logged before the first message. Neither the agent nor the user's voice ever sees it."""
+
+    probes: tuple[ProbeRubric, ...]
+
+
+class ProbeTriggered(Event, frozen=True, tag="probe.triggered"):
+    """Its cause is the event that met the trigger. The probe is delivered by the `user.said` that names it."""
+
+    scenario: str
+    trigger: str
+
+
+class UserActed(Event, frozen=True, tag="user.acted"):
+    """The user's own change in the sandbox."""
+
+    action: str
+    command: str
+    exit_code: int | None
+    output: str
+
+
+class SimulatorFault(Event, frozen=True, tag="user.fault"):
+    """The simulated user went wrong. The agent saw nothing of `withheld`, and is never blamed."""
+
+    problem: str
+    withheld: str = ""
+
+
+class TurnInterrupted(Event, frozen=True, tag="turn.interrupted"):
+    pass
+
+
+class ConversationEnded(Event, frozen=True, tag="conversation.ended"):
+    reason: Literal["closed", "turn_cap", "agent_stopped", "simulator_fault"]
+    owed_slices: tuple[str, ...] = ()
+    undelivered_probes: tuple[str, ...] = ()
+
+
+class HardCheckRan(Event, frozen=True, tag="check.ran"):
+    """Run in the agent's sandbox, before the tests. The exit code is None if it timed out."""
+
+    scenario: str
+    check: str
+    command: str
+    exit_code: int | None
+    stdout: str
+    stderr: str
