@@ -196,6 +196,10 @@ class EpisodeStarted(Event, frozen=True, tag="episode.started"):
     attempt: int
     replaces: str | None = None
     """The errored or interrupted episode whose place this one takes."""
+    parent: str | None = None
+    """The episode whose recorded moves this one starts with."""
+    purpose: Literal["run", "replay", "fork"] = "run"
+    """Only episodes of the purpose `run` count in a run's figures."""
 
 
 class SandboxStarted(Event, frozen=True, tag="sandbox.started"):

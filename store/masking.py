@@ -12,7 +12,19 @@ E = TypeVar("E", bound=Event)
 
 # Fields that identify or classify. A secret that happens to equal a model's name must not rename the model.
 _STRUCTURAL = frozenset(
-    {"run", "task", "task_digest", "digest", "harness", "model", "mode", "episode", "replaces", "hash"}
+    {
+        "run",
+        "task",
+        "task_digest",
+        "digest",
+        "harness",
+        "model",
+        "mode",
+        "episode",
+        "replaces",
+        "parent",
+        "hash",
+    }
     | {"blob", "kind", "role", "status", "reason", "end_reason", "stop_reason", "purpose", "groups", "name"}
 )
 _WRAPPABLE = 16
