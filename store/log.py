@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import zstandard
@@ -12,6 +12,7 @@ from msgspec import Struct
 from termyard.store import codec, schema
 from termyard.store import events as ev
 from termyard.store.errors import InputError, LogError
+from termyard.store.scoring import Check
 
 _ROW = ", ".join(codec.Row._fields)
 
@@ -46,8 +47,20 @@ class Episode(Struct, frozen=True):
     error: ev.Failure | None
     usage: ev.Usage
     usage_by_role: dict[str, ev.Usage]
-    checks: list[dict[str, str]]
+    checks: list[Check]
     scores: dict[str, Any]
+    """The newest value from each scorer."""
+    parent: str | None = None
+    purpose: Literal["run", "replay", "fork"] = "run"
+    original_reward: float | None = None
+    """What the verifier gave when the episode ran. It differs from `reward` only after a re-verification."""
+    reverified: float | None = None
+    """The time of the re-verification that gave the current reward."""
+
+
+_VERDICT = ("status", "end_reason", "reward", "rewards", "error")
+_decode_usage = msgspec.json.Decoder(dict[str, ev.Usage]).decode
+_decode_checks = msgspec.json.Decoder(list[Check]).decode
 
 
 class Log:
@@ -71,8 +84,9 @@ class Log:
         rows = self.query(
             f"""SELECT r.id, name, created, planned, total(status = 'scored'), total(status = 'error'),
                 (SELECT iif(count(*) = count(cost_usd), total(cost_usd), NULL)
-                 FROM episodes spent JOIN usage ON usage.stream = spent.id WHERE spent.run = r.id)
-            FROM runs r LEFT JOIN episodes e ON e.run = r.id AND replaced_by IS NULL
+                 FROM episodes spent JOIN usage ON usage.stream = spent.id
+                 WHERE spent.run = r.id AND spent.purpose = 'run')
+            FROM runs r LEFT JOIN episodes e ON e.run = r.id AND replaced_by IS NULL AND purpose = 'run'
             {where} GROUP BY r.id ORDER BY created""",
             *parameters,
         )
@@ -103,9 +117,17 @@ class Log:
     def tasks(self, run: Run) -> list[ev.TaskStored]:
         return [event for event in self._batch_events(run, ev.TaskStored) if isinstance(event, ev.TaskStored)]
 
-    def episodes(self, run: Run, *, replaced: bool = False) -> list[Episode]:
-        """The run's episodes: the newest try at each planned one, or with `replaced` every try."""
-        return self._episodes("run = ?" + ("" if replaced else " AND replaced_by IS NULL"), run.id)
+    def episodes(
+        self, run: Run, *, replaced: bool = False, derived: bool = False, original: bool = False
+    ) -> list[Episode]:
+        """The run's episodes: the newest try at each planned one, or with `replaced` every try.
+
+        `derived` adds replays and forks. `original` gives the first verdicts, as if nothing had been re-verified.
+        """
+        where = (
+            "run = ?" + " AND replaced_by IS NULL" * (not replaced) + " AND purpose = 'run'" * (not derived)
+        )
+        return self._episodes(where, run.id, original=original)
 
     def episode(self, prefix: str) -> Episode:
         """The one episode whose id starts like this."""
@@ -146,31 +168,44 @@ class Log:
         ((batch,),) = self.query("SELECT batch FROM runs WHERE id = ?", run.id)
         return [record.event for record in self.records_of([cls], batch)]
 
-    def _episodes(self, where: str, value: str) -> list[Episode]:
+    def _episodes(self, where: str, value: str, *, original: bool = False) -> list[Episode]:
         rows = self.query(
             f"""SELECT id, task, harness, model, mode, attempt, status, reward, end_reason, started, finished,
-                replaced_by, rewards, error_kind, error_message,
+                replaced_by, rewards, error_kind, error_message, parent, purpose, reverified, original,
                 (SELECT json_group_object(role, json_object('input_tokens', input_tokens, 'output_tokens',
                     output_tokens, 'cost_usd', cost_usd, 'cache_read_tokens', cache_read_tokens,
                     'cache_write_tokens', cache_write_tokens)) FROM usage WHERE stream = episodes.id),
-                (SELECT json_group_object(scorer, json(value))
-                    FROM (SELECT * FROM scores WHERE episode = episodes.id ORDER BY time, seq))
+                (SELECT json_group_object(scorer, json(value)) FROM newest_scores WHERE episode = episodes.id),
+                (SELECT checks FROM newest_scores WHERE episode = episodes.id AND checks IS NOT NULL)
             FROM episodes WHERE {where} ORDER BY task, harness, model, mode, attempt, started""",
             value,
         )
-        return [_episode(row) for row in rows]
+        return [_episode(row, original) for row in rows]
 
 
-def _episode(row: Any) -> Episode:
-    *plain, rewards, error_kind, error_message, usage, scores = row
-    by_role = msgspec.json.decode(usage, type=dict[str, ev.Usage])
+def _episode(row: Any, original: bool) -> Episode:
+    *plain, rewards, error_kind, error_message, parent, purpose, reverified, first, usage, scores, checks = (
+        row
+    )
+    by_role = _decode_usage(usage)
     fields = dict(zip(Episode.__struct_fields__, plain, strict=False))
-    return Episode(
+    episode = Episode(
         **fields,
         rewards=msgspec.json.decode(rewards),
         error=ev.Failure(error_kind, error_message) if error_kind else None,
         usage=sum(by_role.values(), ev.Usage()),
         usage_by_role=by_role,
-        checks=[],
-        scores=msgspec.json.decode(scores),  # Of two scores with one name, the newer comes last and wins.
+        checks=_decode_checks(checks) if checks else [],
+        scores=msgspec.json.decode(scores),
+        parent=parent,
+        purpose=purpose,
+        original_reward=fields["reward"],
+        reverified=reverified,
     )
+    if reverified is None:
+        return episode
+    verdict = msgspec.json.decode(first, type=ev.EpisodeFinished)
+    if original:
+        restored = {name: getattr(verdict, name) for name in _VERDICT}
+        episode = msgspec.structs.replace(episode, **restored, reverified=None)
+    return msgspec.structs.replace(episode, original_reward=verdict.reward)

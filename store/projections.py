@@ -5,10 +5,20 @@ import sqlite3
 import msgspec
 
 from termyard.store import events as ev
-from termyard.store.scoring import ScoreRecorded
+from termyard.store.scoring import JudgeAnswered, JudgingStarted, Reverified, ScoreRecorded
 
-TABLES = ("runs", "episodes", "usage", "scores")
-PROJECTED = (ev.RunPlanned, ev.EpisodeStarted, ev.ModelReplied, ev.EpisodeFinished, ScoreRecorded)
+TABLES = ("runs", "episodes", "usage", "scores", "judgings", "judge_replies", "reverifications")
+PROJECTED = (
+    ev.RunPlanned,
+    ev.EpisodeStarted,
+    ev.ModelReplied,
+    ev.AgentStopped,
+    ev.EpisodeFinished,
+    ScoreRecorded,
+    JudgingStarted,
+    JudgeAnswered,
+    Reverified,
+)
 
 
 def project(db: sqlite3.Connection, record: ev.Record) -> None:
@@ -21,35 +31,75 @@ def project(db: sqlite3.Connection, record: ev.Record) -> None:
                 (event.run, event.name, time, planned, stream, record.seq),
             )
         case ev.EpisodeStarted():
+            place = (event.run, event.task, event.harness, event.model, event.mode, event.attempt)
             db.execute(
-                "INSERT INTO episodes (id, run, task, harness, model, mode, attempt, started)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (stream, event.run, event.task, event.harness, event.model, event.mode, event.attempt, time),
+                "INSERT INTO episodes (id, run, task, harness, model, mode, attempt, started, parent, purpose)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (stream, *place, time, event.parent, event.purpose),
             )
             if event.replaces:
                 db.execute("UPDATE episodes SET replaced_by = ? WHERE id = ?", (stream, event.replaces))
         case ev.ModelReplied():
             # An unknown cost is NULL, and stays NULL whatever is added to it.
             db.execute(
-                "INSERT INTO usage VALUES (?1, ?2, 1, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (stream, role) DO UPDATE"
+                "INSERT INTO usage VALUES (coalesce((SELECT episode FROM judgings WHERE stream = ?1), ?1),"
+                " ?2, 1, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (stream, role) DO UPDATE"
                 " SET calls = calls + 1, input_tokens = input_tokens + ?3, output_tokens = output_tokens + ?4,"
                 " cost_usd = cost_usd + ?5, cache_read_tokens = cache_read_tokens + ?6,"
                 " cache_write_tokens = cache_write_tokens + ?7",
                 (stream, event.role, *msgspec.structs.astuple(event.usage)),
             )
+        case ev.AgentStopped():
+            db.execute("UPDATE episodes SET agent_stopped = ? WHERE id = ?", (event.reason, stream))
         case ev.EpisodeFinished():
             error = (event.error.kind, event.error.message) if event.error else (None, None)
+            verdict = (event.status, event.end_reason, event.reward, _json(event.rewards), *error)
             db.execute(
                 "UPDATE episodes SET finished = ?, status = ?, end_reason = ?, reward = ?, rewards = ?,"
-                " error_kind = ?, error_message = ? WHERE id = ?",
-                (time, event.status, event.end_reason, event.reward, _json(event.rewards), *error, stream),
+                " error_kind = ?, error_message = ?, original = ? WHERE id = ?",
+                (time, *verdict, _json(event), stream),
             )
+        case _:
+            _project_scoring(db, record)
+
+
+def _project_scoring(db: sqlite3.Connection, record: ev.Record) -> None:
+    stream, seq, time = record.stream, record.seq, record.time
+    match event := record.event:
         case ScoreRecorded():
             scorer = (event.scorer, event.scorer_version, _json(event.settings))
+            checks = None if event.checks is None else _json(event.checks)
             db.execute(
-                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (stream, record.seq, time, event.episode, *scorer, _json(event.value)),
+                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (stream, seq, time, event.episode, *scorer, _json(event.value), event.reason, checks),
             )
+        case JudgingStarted():
+            db.execute("INSERT INTO judgings VALUES (?, ?)", (stream, event.episode))
+        case JudgeAnswered():
+            db.execute("INSERT INTO judge_replies VALUES (?, ?, ?, ?)", (event.key, time, stream, seq))
+        case Reverified():
+            db.execute(
+                "INSERT INTO reverifications VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    stream,
+                    seq,
+                    time,
+                    event.episode,
+                    event.task_digest,
+                    event.outcome,
+                    event.reward,
+                    event.detail,
+                ),
+            )
+            if event.outcome == "scored":
+                # By time, not by order of arrival: a merge can bring an older one in later.
+                db.execute(
+                    "UPDATE episodes SET status = 'scored', reward = ?1, rewards = ?2, reverified = ?3,"
+                    " end_reason = iif(end_reason = 'error', coalesce(agent_stopped, 'completed'), end_reason),"
+                    " error_kind = NULL, error_message = NULL"
+                    " WHERE id = ?4 AND original IS NOT NULL AND coalesce(reverified, 0) <= ?3",
+                    (event.reward, _json(event.rewards), time, event.episode),
+                )
 
 
 def _json(value: object) -> str:

@@ -27,7 +27,8 @@ CREATE TABLE episodes (
     id TEXT PRIMARY KEY, run TEXT NOT NULL, task TEXT NOT NULL, harness TEXT NOT NULL, model TEXT,
     mode TEXT NOT NULL, attempt INTEGER NOT NULL, started REAL NOT NULL, finished REAL,
     status TEXT NOT NULL DEFAULT 'unfinished', end_reason TEXT, reward REAL,
-    rewards TEXT NOT NULL DEFAULT '{}', error_kind TEXT, error_message TEXT, replaced_by TEXT);
+    rewards TEXT NOT NULL DEFAULT '{}', error_kind TEXT, error_message TEXT, replaced_by TEXT,
+    parent TEXT, purpose TEXT NOT NULL, agent_stopped TEXT, original TEXT, reverified REAL);
 CREATE INDEX episodes_by_run ON episodes (run);
 CREATE TABLE usage (
     stream TEXT NOT NULL, role TEXT NOT NULL, calls INTEGER NOT NULL, input_tokens INTEGER NOT NULL,
@@ -36,12 +37,32 @@ CREATE TABLE usage (
 CREATE TABLE scores (
     stream TEXT NOT NULL, seq INTEGER NOT NULL, time REAL NOT NULL, episode TEXT NOT NULL,
     scorer TEXT NOT NULL, scorer_version TEXT NOT NULL, settings TEXT NOT NULL, value TEXT NOT NULL,
+    reason TEXT NOT NULL, checks TEXT, PRIMARY KEY (stream, seq));
+CREATE INDEX scores_by_episode ON scores (episode, scorer, time, seq);
+CREATE TABLE judgings (stream TEXT PRIMARY KEY, episode TEXT NOT NULL);
+CREATE TABLE judge_replies (
+    key TEXT NOT NULL, time REAL NOT NULL, stream TEXT NOT NULL, seq INTEGER NOT NULL,
+    PRIMARY KEY (key, time, stream, seq)) WITHOUT ROWID;
+CREATE TABLE reverifications (
+    stream TEXT NOT NULL, seq INTEGER NOT NULL, time REAL NOT NULL, episode TEXT NOT NULL,
+    task_digest TEXT NOT NULL, outcome TEXT NOT NULL, reward REAL, detail TEXT NOT NULL,
     PRIMARY KEY (stream, seq));
-CREATE INDEX scores_by_episode ON scores (episode);
+CREATE INDEX reverifications_by_episode ON reverifications (episode);
+CREATE VIEW newest_scores AS
+    SELECT episode, scorer, scorer_version, settings, value, reason, checks FROM scores s
+    WHERE rowid = (SELECT rowid FROM scores WHERE episode = s.episode AND scorer = s.scorer
+        ORDER BY time DESC, seq DESC LIMIT 1);
+CREATE VIEW checks AS
+    SELECT episode, json_extract(c.value, '$.scenario') AS scenario, json_extract(c.value, '$.item') AS item,
+        json_extract(c.value, '$.verdict') AS verdict, json_extract(c.value, '$.decided_by') AS decided_by,
+        json_extract(c.value, '$.reason') AS reason, json_extract(c.value, '$.cites') AS cites,
+        json_extract(c.value, '$.agreement') AS agreement
+    FROM newest_scores, json_each(newest_scores.checks) c;
 CREATE VIEW results AS
     SELECT runs.name AS run, e.id AS episode, task, harness, model, mode, attempt, status, reward, end_reason,
-        error_kind, finished - started AS seconds
-    FROM episodes e JOIN runs ON runs.id = e.run WHERE replaced_by IS NULL;
+        error_kind, finished - started AS seconds,
+        iif(reverified IS NULL, reward, json_extract(original, '$.reward')) AS original_reward
+    FROM episodes e JOIN runs ON runs.id = e.run WHERE replaced_by IS NULL AND purpose = 'run';
 CREATE VIEW commands AS
     SELECT s.stream AS episode, s.seq, json_extract(s.body, '$.command') AS command,
         json_extract(f.body, '$.exit_code') AS exit_code, json_extract(f.body, '$.output') AS output,

@@ -1,8 +1,27 @@
 """The events of scoring. They live in streams of their own, since a sealed episode takes no more."""
 
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from termyard.store.events import Event
+
+Value = float | dict[str, float] | None
+Verdict = Literal["pass", "fail", "n/a", "unscored"]
+Decider = Literal["rule", "hard_check", "judge", "engine"]
+
+
+class Check(TypedDict):
+    """The verdict on one checklist item."""
+
+    scenario: str
+    item: str
+    verdict: Verdict
+    decided_by: Decider
+    """`engine` where the item could not be put to the test at all."""
+    reason: str
+    cites: list[int]
+    """The numbers of the episode's events that show it."""
+    agreement: float | None
+    """The share of the judge's votes that gave this verdict. None where code decided."""
 
 
 class ScoreRecorded(Event, frozen=True, tag="score.recorded"):
@@ -10,4 +29,31 @@ class ScoreRecorded(Event, frozen=True, tag="score.recorded"):
     scorer: str
     scorer_version: str
     settings: dict[str, Any]
-    value: float | dict[str, float] | None
+    value: Value
+    reason: str = ""
+    """Why there is no value, or only a partial one."""
+    checks: list[Check] | None = None
+
+
+class JudgingStarted(Event, frozen=True, tag="judge.started"):
+    """Opens a stream of model calls about an episode. What they cost counts for that episode."""
+
+    episode: str
+
+
+class JudgeAnswered(Event, frozen=True, tag="judge.answered"):
+    """The judge's raw reply, usable or not. `key` is the hash of model, prompt, settings and vote number."""
+
+    key: str
+    reply: str
+
+
+class Reverified(Event, frozen=True, tag="episode.reverified"):
+    """Other tests were run on an episode's final state. The newest `scored` one gives its current reward."""
+
+    episode: str
+    task_digest: str
+    outcome: Literal["scored", "error", "needs_replay"]
+    reward: float | None = None
+    rewards: dict[str, float] = {}
+    detail: str = ""
