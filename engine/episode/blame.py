@@ -31,7 +31,8 @@ async def agents_damage(sandbox: Sandbox, died_in: str | None) -> Forfeit | None
                 return Forfeit("sandbox_damaged", f"the agent deleted {path}, without which nothing runs")
             if _SHELL.fullmatch(path) and _is_no_program(file):
                 return Forfeit("sandbox_damaged", f"the agent broke {path}, without which nothing runs")
-        if not (await sandbox.read([sandbox.workdir], 0)).files and not await sandbox.death():
+        workdir = await sandbox.read([sandbox.workdir], 0)
+        if not (workdir.files or workdir.gaps or await sandbox.death()):
             return Forfeit("sandbox_damaged", f"the agent deleted {sandbox.workdir}, in which the tests run")
     return None
 

@@ -14,6 +14,7 @@ __ty_ask() { IFS= builtin read -rs -d $'\x1f' -p $'\e'"]@NONCE@;$1;$2@NONCE@"$'\
 __ty_arm() {
     local status=$? prompt=${PS1-}
     PS1=${prompt//"$__ty_ready"/}$__ty_ready PS2="> $__ty_ready" PS0='$(__ty_typed 2>/dev/null)'
+    builtin eval : # After an unclosed quote in an eval, bash 5.2 misreads the next line unless another eval follows.
     export -n PS0 PS1 PS2
     unset HISTCONTROL HISTIGNORE HISTTIMEFORMAT HISTFILE PROMPT_COMMAND
     export PROMPT_COMMAND="{ __ty_status=\$?; [ \$\$ != $$ ] || { declare -F __ty_prompt >&2 || . $__ty_file; __ty_prompt; }; } 2>/dev/null"

@@ -11,9 +11,7 @@ from termyard.engine.errors import SandboxError
 from termyard.engine.sandbox.base import Process, Sandbox
 from termyard.engine.sandbox.commands import ROOT, execute
 
-RECEIVE_AND_RUN = (
-    b'{ __ty_receive && :; } 2>/dev/null; \\builtin eval -- "$__ty_command"; { __ty_arm && :; } 2>/dev/null\n'
-)
+RECEIVE_AND_RUN = b'__ty_receive && :; \\builtin eval -- "$__ty_command"; { __ty_arm && :; } 2>/dev/null\n'
 END_OF_ANSWER = b"\x1f"
 INTERRUPT = b"\x03"
 

@@ -53,23 +53,24 @@ def pack(files: Sequence[File]) -> bytes:
 
 async def fetch(
     container: DockerContainer, path: str, into: Snapshot, limit: int, *, deep: bool = True
-) -> None:
-    """Add the path, and with `deep` all below it. A missing path adds nothing."""
+) -> bool:
+    """Add the path, and with `deep` all below it. If that is far over the limit, add nothing and return False."""
     with ignoring(404), tempfile.SpooledTemporaryFile(1 << 20) as spool:
         async with container.docker._query(
             f"containers/{container.id}/archive", params={"path": path}
         ) as reply:
             about = msgspec.json.decode(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))
-            only_folder = not deep and bool(about["mode"] & _IS_FOLDER)
-            most = _HEADER_BYTES if only_folder or not into.fits(about["size"]) else 4 * limit + (1 << 20)
+            only_header = not (deep if about["mode"] & _IS_FOLDER else into.fits(about["size"]))
             async for chunk in reply.content.iter_any():
-                if spool.write(chunk) and spool.tell() > most:
+                spool.write(chunk)
+                if spool.tell() > (_HEADER_BYTES if only_header else 4 * limit + (1 << 20)):
                     reply.close()
+                    if not only_header:
+                        return False
                     break
-        if spool.tell() > most > _HEADER_BYTES:
-            into.gaps.append(f"{path} is far over the cap, so only its start is listed")
         spool.seek(0)
-        await anyio.to_thread.run_sync(_unpack, spool, posixpath.dirname(path.rstrip("/")), into, only_folder)
+        await anyio.to_thread.run_sync(_unpack, spool, posixpath.dirname(path.rstrip("/")), into, only_header)
+    return True
 
 
 async def changes(container: DockerContainer, limit: int) -> Snapshot:
@@ -84,25 +85,23 @@ async def changes(container: DockerContainer, limit: int) -> Snapshot:
             snapshot.add(File(path, "deleted", mode=0))
         elif "\ufffd" in path:
             snapshot.gaps.append(f"{path} has a name that Docker's API cannot pass on")
+        elif kind == _ADDED and await fetch(container, path, snapshot, limit):
+            fetched = path
         else:
-            await fetch(container, path, snapshot, limit, deep=kind == _ADDED)
-            fetched = path if kind == _ADDED else None
+            await fetch(container, path, snapshot, limit, deep=False)
     return snapshot
 
 
 def _unpack(stream: IO[bytes], parent: str, into: Snapshot, only_first: bool) -> None:
-    try:
-        with tarfile.open(fileobj=stream, mode="r:") as archive:
-            for member in archive:
-                if (kind := _KINDS.get(member.type)) and not into.full:
-                    data = _content(archive, member, parent) if into.fits(member.size) else None
-                    about = (member.mode & 0o7777, member.uid, member.gid, int(member.mtime))
-                    path = posixpath.normpath(posixpath.join(parent, member.name))
-                    into.add(File(path, kind, data, *about, member.size if data is None else len(data)))
-                if only_first:
-                    break
-    except tarfile.ReadError:
-        pass  # `fetch` stopped early, and has said so if that lost anything.
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        for member in archive:
+            if (kind := _KINDS.get(member.type)) and not into.full:
+                data = _content(archive, member, parent) if into.fits(member.size) else None
+                about = (member.mode & 0o7777, member.uid, member.gid, int(member.mtime))
+                path = posixpath.normpath(posixpath.join(parent, member.name))
+                into.add(File(path, kind, data, *about, member.size if data is None else len(data)))
+            if only_first:
+                break
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: str) -> bytes:

@@ -93,7 +93,8 @@ class DockerSandbox:
         snapshot = Snapshot(limit)
         with sandbox_errors():
             for path in paths:
-                await archives.fetch(self.container, path, snapshot, limit)
+                if not await archives.fetch(self.container, path, snapshot, limit):
+                    snapshot.gaps.append(f"{path} is far over the cap of {limit} bytes, and was left out")
         return snapshot
 
     async def changes(self, limit: int) -> Snapshot:

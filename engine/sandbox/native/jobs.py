@@ -107,7 +107,8 @@ def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
     if not shutil.which(command.argv[0], path=command.env["PATH"]) and "/" not in command.argv[0]:
         raise OSError(f"the image has no {command.argv[0]}")
     account = _account(command.user)
-    link.reply(None, linux.pidfd_open(1), os.open("/proc/self/ns/net", os.O_RDONLY))
+    closes_at_exec, _ = os.pipe()
+    link.reply(None, linux.pidfd_open(1), os.open("/proc/self/ns/net", os.O_RDONLY), closes_at_exec)
     os.setsid()
     null = os.open("/dev/null", os.O_RDWR)
     _become(command, account, null, null)

@@ -41,6 +41,9 @@ class NativeSandbox:
         with anyio.CancelScope(shield=True):  # Until the reply comes, nothing could kill the new process.
             self._init = await self._launcher.start("new", (), jobs.boot, self._layout, self._command)
             await self._init.result()
+        # While it is still a copy of the launcher, the kernel lets nobody enter its namespaces.
+        with open(self._init.handles.pop(), "rb", buffering=0) as closes_at_exec:
+            await anyio.wait_readable(closes_at_exec)
 
     async def spawn(
         self, argv: Sequence[str], *, user: str | None = None, env: Mapping[str, str] = {}, tty: bool = False
