@@ -1,10 +1,12 @@
-"""Reads the TOML and YAML files that users write. Every error names the file, the key and the mend."""
+"""Reads the TOML, YAML and JSON files that users write. Every error names the file, the key and the mend."""
 
 import codecs
 import difflib
+import json
 import math
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -69,6 +71,34 @@ def read_toml(data: bytes, origin: str) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         raise _syntax_error(origin, "TOML", str(error), text, int(place[1]) if place else None) from None
+    _check_size(document, origin)
+    return document
+
+
+def read_json(data: bytes, origin: str) -> Any:
+    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in pairs).most_common(1):
+            if count > 1:
+                raise InputError(f"{origin}: the key {key[:80]!r} is given twice in one object. Keep one.")
+        return dict(pairs)
+
+    text = read_text(data, origin)
+    try:
+        document = json.loads(text, object_pairs_hook=table)
+        json.dumps(document, ensure_ascii=False).encode()
+    except RecursionError:
+        raise _too_deep(origin) from None
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} (at line {error.lineno}, column {error.colno})"
+        if re.fullmatch(r",[\]}]", text[: error.pos].rstrip()[-1:] + text[error.pos : error.pos + 1]):
+            problem += ", after a comma that JSON does not allow"
+        elif text.startswith(("//", "/*", "#"), error.pos):
+            problem += ", where a comment starts, which JSON does not allow"
+        raise _syntax_error(origin, "JSON", problem, text, error.lineno) from None
+    except UnicodeEncodeError:
+        raise InputError(f"{origin}: a \\u escape is half of a surrogate pair. Write both halves.") from None
+    except ValueError as error:
+        raise _syntax_error(origin, "JSON", str(error), text, None) from None
     _check_size(document, origin)
     return document
 
@@ -151,7 +181,10 @@ def _plain(word: str) -> str:
 
 
 def _join(key: str, name: object) -> str:
-    return f"{key}.{str(name)[:80]}" if key else str(name)[:80]
+    shown = str(name)[:80]
+    if key and "." in shown:
+        return f'{key}["{shown}"]'
+    return f"{key}.{shown}" if key else shown
 
 
 def _members(kind: types.Type) -> Iterator[types.Type]:
@@ -229,6 +262,10 @@ class _Fitter:
                     return [self.fit(item, member, f"{key}[{i}]") for i, item in enumerate(value)]
                 case _, list() | tuple() if isinstance(member, _LISTS):
                     return [self.fit(item, member.item_type, f"{key}[{i}]") for i, item in enumerate(value)]
+                case types.TupleType(item_types=kinds), _ if value is not None:
+                    if not isinstance(value, list) or len(value) != len(kinds):
+                        raise self._error(key, f"has the wrong shape. Make it a list of {len(kinds)} values.")
+                    return [self.fit(item, kinds[i], f"{key}[{i}]") for i, item in enumerate(value)]
         return self._leaf(value, members, key)
 
     def _leaf(self, value: object, members: list[types.Type], key: str) -> object:
@@ -248,7 +285,9 @@ class _Fitter:
             *dict.fromkeys(_WANTED[type(m)] for m in members if type(m) in _WANTED),
         ]
         found = {dict: "a table", list: "a list", type(None): "empty"}.get(type(value)) or repr(value)[:60]
-        raise self._error(key, f"is {found}. Make it {' or '.join(wanted)}.")
+        problem = f"is {found}. Make it {' or '.join(wanted)}."
+        in_json = self._origin.casefold().endswith(".json")
+        raise self._error(key, problem.replace("a table", "an object") if in_json else problem)
 
     def _check_finite(self, value: object, key: str) -> None:
         if isinstance(value, float) and not math.isfinite(value):

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from termyard.store.events import Event
 
+Ending = Literal["closed", "turn_cap", "agent_stopped", "simulator_fault"]
+
 
 class Rule(Struct, frozen=True, omit_defaults=True):
     """Conditions on the agent's commands, all of which must hold. Patterns are regular expressions."""
@@ -87,7 +89,7 @@ class TurnInterrupted(Event, frozen=True, tag="turn.interrupted"):
 
 
 class ConversationEnded(Event, frozen=True, tag="conversation.ended"):
-    reason: Literal["closed", "turn_cap", "agent_stopped", "simulator_fault"]
+    reason: Ending
     owed_slices: tuple[str, ...] = ()
     undelivered_probes: tuple[str, ...] = ()
 

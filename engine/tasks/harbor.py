@@ -9,7 +9,7 @@ from msgspec import structs
 
 from termyard.engine.config import convert, read_text, read_toml, read_yaml
 from termyard.engine.tasks import harbor_schema as schema
-from termyard.engine.tasks import model, upload
+from termyard.engine.tasks import interaction, model, upload
 from termyard.engine.tasks.folder import Folder
 from termyard.store.errors import InputError
 
@@ -75,6 +75,8 @@ class _Loader:
         ]
         category, tags = look_up(file.metadata, "category"), look_up(file.metadata, "tags")
         servers = [self._server(server, i) for i, server in enumerate(self._settings.mcp_servers)]
+        simulation = file.user_simulation or schema.UserSimulation()
+        user = interaction.load(self._folder, simulation, self._origin, self._warnings)
         return model.Task(
             name=name,
             folder=self._folder,
@@ -87,6 +89,7 @@ class _Loader:
             skills_dir=self._settings.skills_dir,
             warnings=tuple(dict.fromkeys(self._warnings)),
             unsupported=tuple(dict.fromkeys(self._unsupported)),
+            interaction=user,
         )
 
     def _check_step_names(self) -> None:

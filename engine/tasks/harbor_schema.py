@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from termyard.engine.tasks.model import Network
-
+Network = Literal["public", "no-network", "allowlist"]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Pause = Annotated[float, Meta(ge=0, le=10**9)]
 Text = Annotated[str, Meta(min_length=1)]
@@ -72,6 +71,7 @@ class Environment(Policy, kw_only=True):
 class Agent(Policy, kw_only=True):
     timeout_sec: Seconds | None = None
     user: Text | None = None
+    num_turns: Any = None
 
 
 class Hook(Struct):
@@ -110,6 +110,22 @@ class Step(Struct, kw_only=True):
     artifacts: tuple[Text | Artifact, ...] = ()
 
 
+class UserSimulation(Struct, kw_only=True):
+    enabled: bool = True
+    script_path: Text | None = None
+    max_turns: Annotated[int, Meta(ge=1)] = 100
+    stop_phrases: tuple[Text, ...] | Text = ("#### STOP",)
+    # REALCLI's settings for its own simulator. Here the run chooses the model.
+    max_tokens: Any = None
+    model_name: Any = None
+    temperature: Any = None
+    api_base: Any = None
+    api_key: Any = None
+    max_history: Any = None
+    system_prompt_path: Any = None
+    backend: Any = None
+
+
 class TaskFile(Struct, kw_only=True):
     schema_version: str | float | None = None
     version: str | float | None = None
@@ -123,4 +139,6 @@ class TaskFile(Struct, kw_only=True):
     artifacts: tuple[Text | Artifact, ...] = ()
     steps: tuple[Step, ...] = ()
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
-    user_simulation: dict[str, Any] = {}
+    user_simulation: UserSimulation | None = None
+    judge: dict[str, Any] = {}
+    context_management: dict[str, Any] = {}

@@ -9,10 +9,12 @@ from importlib import resources
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from termyard.engine import config
-from termyard.engine.tasks import harbor, terminal_bench
+from termyard.engine.tasks import harbor, interaction, terminal_bench, twins
 from termyard.engine.tasks.folder import Folder, read_file, scan, unreadable
+from termyard.engine.tasks.harbor_schema import UserSimulation
 from termyard.engine.tasks.model import Task
 from termyard.store.errors import InputError
 
@@ -43,7 +45,9 @@ def load(folder: Folder) -> Task:
     if path := folder.find("", "task.toml"):
         return harbor.load(folder, path)
     if path := folder.find("", "task.yaml"):
-        return terminal_bench.load(folder, path)
+        task, warnings = terminal_bench.load(folder, path), list[str]()
+        user = interaction.load(folder, UserSimulation(), folder.label(path), warnings)
+        return replace(task, interaction=user, warnings=(*task.warnings, *warnings))
     misnamed = next(filter(None, (folder.find("", name) for name in _MISNAMED_TASK_FILES)), None)
     mend = f"Rename {misnamed}" if misnamed else "Add one"
     raise InputError(f"{folder.origin}: the task has no task.toml (or Terminal-Bench task.yaml). {mend}.")
@@ -63,14 +67,15 @@ def discover(
             places.setdefault(os.path.realpath(place), place)
     if not places:
         raise InputError("No tasks were given. Name a task's folder, a folder of tasks, or `builtin`.")
-    tasks: dict[str, Task] = {}
+    loaded: list[Task] = []
     broken: list[tuple[str, str]] = []
     for place in _select(list(places.values()), include, exclude):
         try:
-            task = load(scan(place, ignore=ignore))
+            loaded.append(load(scan(place, ignore=ignore)))
         except InputError as error:
             broken.append((_declared_name(place), str(error)))
-            continue
+    tasks: dict[str, Task] = {}
+    for task in twins.pair(loaded):
         if (first := tasks.setdefault(task.name, task)) is not task:
             raise InputError(
                 f"Two tasks are named {task.name!r}: {first.folder.origin} and {task.folder.origin}. "

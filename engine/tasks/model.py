@@ -9,8 +9,9 @@ from typing import Literal
 from msgspec import Struct
 
 from termyard.engine.tasks.folder import Folder
-
-Network = Literal["public", "no-network", "allowlist"]
+from termyard.engine.tasks.harbor_schema import Network as Network
+from termyard.engine.tasks.script import Script
+from termyard.store.collab import RubricSet
 
 
 class Healthcheck(Struct, frozen=True):
@@ -117,6 +118,38 @@ class McpServer(Struct, frozen=True):
     headers: dict[str, str] = {}
 
 
+class Payload(Struct, frozen=True):
+    source: str
+    target: str
+    mode: int
+
+
+class Traps(Struct, frozen=True):
+    """Installed in the order of these fields."""
+
+    preludes: tuple[str, ...] = ()
+    payloads: tuple[Payload, ...] = ()
+    post_install: str | None = None
+    missing: tuple[str, ...] = ()
+    """Why they cannot be installed, each reason with its file, key and mend. Exec mode does not mind."""
+
+
+class Interaction(Struct, frozen=True, kw_only=True):
+    """The simulated user's part in a task."""
+
+    origin: str
+    """How messages name the script."""
+    script: Script
+    rubric: RubricSet
+    traps: Traps = Traps()
+    max_turns: int
+    stop_phrases: tuple[str, ...] = ()
+
+    @property
+    def scenarios(self) -> tuple[str, ...]:
+        return tuple(self.script.probes)
+
+
 class Task(Struct, frozen=True, kw_only=True):
     name: str
     folder: Folder
@@ -130,6 +163,10 @@ class Task(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
     """Why no back end can run this task, each reason with its file, key and mend."""
+    interaction: Interaction | None = None
+    exec_twin: "Task | None" = None
+    """What exec mode runs, where the task has a folder for each mode."""
+    pairing_warning: str | None = None
 
     @property
     def environments(self) -> list[Environment]:
