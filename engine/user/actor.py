@@ -13,6 +13,7 @@ from termyard.engine.tasks.model import Task
 from termyard.engine.tasks.script_checks import probe_key
 from termyard.engine.user import hands, machine, triggers
 from termyard.engine.user.machine import Move, State
+from termyard.engine.user.model_voice import ModelVoice
 from termyard.engine.user.voice import LiteralVoice, Speech, Voice
 from termyard.store import collab
 from termyard.store import events as ev
@@ -61,7 +62,9 @@ class ScriptedUser:
         self._task, self._interaction, self._script = task, task.interaction, task.interaction.script
         self._sandbox, self._journal, self._actors = sandbox, journal, actors
         self._interrupt, self._on_failure = interrupt, on_failure
-        self._voice: Voice = LiteralVoice(task.interaction)
+        self._voice: Voice = (
+            ModelVoice(task.interaction, model, self._fault) if model else LiteralVoice(task.interaction)
+        )
         self._state, self._watch = State(), triggers.Watch()
         self._unlogged: list[tuple[collab.ProbeTriggered, int]] = []
         self._held_typed: list[str] = []
@@ -99,7 +102,11 @@ class ScriptedUser:
             if options is None:
                 self._end(machine.ending(self._interaction, before))
                 break
-            speech = await self._voice.speak(options, before)
+            try:
+                speech = await self._voice.speak(options, before)
+            except EpisodeError as error:
+                self._break_off(error)
+                break
             if not isinstance(speech, Speech):
                 self._state = machine.abandon(self._state, speech)
             elif await self._act(speech.move):
@@ -197,6 +204,15 @@ class ScriptedUser:
         self._state = replace(machine.after(self._script, self._state, move), fired=fired_since)
         said = ev.UserSaid(text, move.phase, move.slices, move.delivers)
         return self._journal.append("user", said, self._cause), text
+
+    def _break_off(self, error: EpisodeError) -> None:
+        """The work can still be graded if the agent has heard every requirement."""
+        self._fault(str(error))
+        self._end("simulator_fault")
+        if error.kind == "provider_account":  # It stops the whole run.
+            raise error
+        if not self._state.said or machine.owed(self._script, self._state):
+            raise EpisodeError("simulator", f"the user could not state the whole task: {error}") from error
 
     def _fault(self, problem: str, withheld: str = "") -> None:
         self._journal.append("user", collab.SimulatorFault(problem, withheld))
