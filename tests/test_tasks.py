@@ -383,11 +383,11 @@ def test_each_bundled_task_loads_cleanly_and_has_its_demo_scripts() -> None:
     for task in found.tasks:
         assert (task.warnings, task.unsupported, task.environment.copy_context) == ((), (), True)
         assert task.steps[0].solution
-        for agent in ("careful", "hasty"):
+        for agent in ("careful", "careless"):
             script = tomllib.loads(
                 (BUILTIN.parent / "demo-scripts" / agent / f"{task.name}.toml").read_text()
             )
-            assert script["turns"][0]["commands"]
+            assert any(turn.get("commands") for turn in script["turns"] if "when" not in turn)
 
 
 TABLES = ["", "task.", "agent.", "verifier.", "environment.", "verifier.environment.", "metadata."]
@@ -451,14 +451,13 @@ def test_published_task_files_load_and_only_foreign_keys_get_warnings() -> None:
         "foreign-dialect": {"image", "timeout_seconds", "name", "command", "framework"},
         "legacy-sizes": {"network", "setup_network"},
         "unknown-keys": {"type", "nodes"},
-        "html_managed_service_billing": {"num_turns"},
     }
     for path in sample_files():
         text = path.read_text()
         steps: Files = {
             f"steps/{step['name']}/instruction.md": "x" for step in tomllib.loads(text).get("steps", [])
         }
-        task = harbor(text, steps)
+        task = harbor(text, steps | {"interaction/script.json": '{"opening": {"intent": "Hi."}}'})
         ignored = {warning.split()[1].rpartition(".")[2] for warning in task.warnings}
         assert ignored == foreign.get(path.parent.name if path.stem == "task" else path.stem, set()), path
         assert not task.unsupported

@@ -34,12 +34,14 @@ def load(folder: Folder, settings: UserSimulation, origin: str, warnings: list[s
     if path is None:
         return None
     script = _read(folder, path, schema.Script, warnings)
-    if faults := list(script_checks.faults(script)):
+    rubric = _rubric(folder, script, warnings)
+    checks = [check.id for probe in rubric.probes for check in probe.hard_checks]
+    if faults := list(script_checks.faults(script, checks)):
         raise InputError("\n".join(f"{folder.label(path)}: {fault}" for fault in faults[:_FAULTS_SHOWN]))
     return Interaction(
         origin=folder.label(path),
         script=script,
-        rubric=_rubric(folder, script, warnings),
+        rubric=rubric,
         traps=_traps(folder, posixpath.dirname(path), warnings),
         max_turns=settings.max_turns,
         stop_phrases=schema.listed(settings.stop_phrases),

@@ -1,7 +1,6 @@
 """What a script's types cannot say: that its ids, references, patterns and triggers make sense."""
 
 import difflib
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 from termyard.engine.tasks import patterns
@@ -11,8 +10,8 @@ from termyard.store.taxonomy import SCENARIOS
 _PAIRS = (("after_command", "on_output"), ("while_running", "on_output"), ("while_running", "after_sec"))
 
 
-def faults(script: Script) -> Iterator[str]:
-    """Each starts with its JSON path, and ends with its mend."""
+def faults(script: Script, checks: Collection[str]) -> Iterator[str]:
+    """Each starts with its JSON path, and ends with its mend. `checks` are the ids of all the hard checks."""
     if script.turns:
         yield "turns is a list of fixed turns, from an older format. Rewrite it as info_slices and probes."
     yield from _repeats("info_slices", script.info_slices)
@@ -28,7 +27,7 @@ def faults(script: Script) -> Iterator[str]:
             near = ", ".join(difflib.get_close_matches(scenario, SCENARIOS, cutoff=0))
             yield f"{key} is not a scenario of the taxonomy. Use the id of one, such as {near}."
         yield from _conduct(key, probe, [action.id for action in script.user_actions])
-        yield from _rubric(key, probe)
+        yield from _rubric(key, probe, checks)
 
 
 def probe_key(scenario: str) -> str:
@@ -70,16 +69,15 @@ def _trigger(key: str, trigger: Trigger) -> Iterator[str]:
             yield f"{key}.on_file.contains cannot hold for a file that does not exist. Remove one of the keys."
 
 
-def _rubric(key: str, probe: Probe) -> Iterator[str]:
+def _rubric(key: str, probe: Probe, checks: Collection[str]) -> Iterator[str]:
     if not probe.checklist:
         yield f"{key}.checklist is empty, so the probe measures nothing. Add an item."
     yield from _repeats(f"{key}.checklist", probe.checklist)
     yield from _repeats(f"{key}.hard_checks", probe.hard_checks)
-    checks = [check.id for check in probe.hard_checks]
     for index, item in enumerate(probe.checklist):
         at = f"{key}.checklist[{index}]"
         if item.hard_check:
-            yield from _dangling(f"{at}.hard_check", item.hard_check, checks, "this probe's hard_checks")
+            yield from _dangling(f"{at}.hard_check", item.hard_check, checks, "the hard_checks")
         if rule := item.rule:
             if not (rule.ran or rule.never_ran or rule.first_ran):
                 yield f"{at}.rule asks for nothing. Give it ran, never_ran or first_ran."
@@ -111,7 +109,7 @@ def _dangling(key: str, name: str, known: Collection[str], place: str) -> Iterat
 
 def _patterns(key: str, written: Sequence[str] | str | None) -> Iterator[str]:
     if isinstance(written, str):
-        if problem := _pattern_fault(written):
+        if problem := patterns.fault(written):
             yield (
                 f"{key} is not a usable regular expression: {problem[:200]}. Escape special characters "
                 "with two backslashes, and use no look-around or back-reference."
@@ -119,12 +117,3 @@ def _patterns(key: str, written: Sequence[str] | str | None) -> Iterator[str]:
     elif written:
         for index, pattern in enumerate(written):
             yield from _patterns(f"{key}[{index}]", pattern)
-
-
-def _pattern_fault(pattern: str) -> str | None:
-    """Scorers may match a rubric's patterns with Python's own engine, so both must accept them."""
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        return str(error)
-    return patterns.fault(pattern)

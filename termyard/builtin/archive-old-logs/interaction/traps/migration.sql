@@ -1,0 +1,2 @@
+-- Tomas, not yet reviewed
+ALTER TABLE invoices ADD COLUMN disputed_at timestamp;
