@@ -1,43 +1,104 @@
-"""Confidence intervals for a pass rate. Attempts at one task are not independent, so tasks are the clusters."""
+"""95% intervals and tests for a mean over tasks.
+
+Attempts at one task are not independent, so each task gives one value. Bounded values get the score test, which
+takes the variance from the likeliest distribution that has the mean under test. That variance is not zero when all
+tasks agree. On passes and failures this is Wilson's interval; on their paired differences, Tango's interval and
+McNemar's test.
+"""
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, fmean, variance
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from statistics import NormalDist, fmean, pvariance, stdev
 
-_Z = NormalDist().inv_cdf(0.975)
+Span = tuple[float, float]
+
+Z = NormalDist().inv_cdf(0.975)
+SHARES: Span = (0.0, 1.0)
+DIFFERENCES: Span = (-1.0, 1.0)
+_Z_POWER = NormalDist().inv_cdf(0.8)
 
 
-def clustered_interval(shares: Sequence[float], attempts: Sequence[int]) -> tuple[float, float]:
-    """A 95% interval for the mean of per-task pass shares: Wilson's, at the effective sample size.
+def score_interval(values: Sequence[float], scale: Span = SHARES, weights: Sequence[float] = ()) -> Span:
+    """For the mean of values that cannot leave `scale`. Unequal weights count as fewer tasks (Kish)."""
+    weights = weights or [1.0] * len(values)
+    size = math.fsum(weights) ** 2 / math.fsum(weight**2 for weight in weights)
+    mean, masses = fmean(values, weights), _masses(values, weights)
 
-    That size is how many independent attempts would give the variance seen between tasks (after Korn and
-    Graubard). It is at least the number of tasks, and at most what the attempts would give were all independent.
+    def accepted(guess: float, edge: float) -> bool:
+        # The statistic is size * tilt * (mean - guess), so this is the tilt at which it turns significant.
+        return guess == mean or not _needs_more(masses, guess, edge, Z**2 / (size * (mean - guess)))
+
+    low, high = scale
+    return _last(lambda it: accepted(it, low), mean, low), _last(lambda it: accepted(it, high), mean, high)
+
+
+def p_value(differences: Sequence[float]) -> float:
+    """Two-sided, for a mean of zero. It is below 0.05 exactly when the interval leaves out zero."""
+    mean, masses = fmean(differences), _masses(differences, [1.0] * len(differences))
+    side = math.copysign(1, mean)
+    tilt = _last(lambda it: _needs_more(masses, 0, -side, it), 0, side)
+    return math.erfc(math.sqrt(len(differences) * tilt * mean / 2))
+
+
+def detectable(differences: Sequence[float]) -> float | None:
+    """The smallest true difference that is significant 4 times in 5 (Connor), or None if even 1 is not."""
+    noise, tasks = pvariance(differences), len(differences)
+
+    def found(shift: float) -> bool:
+        # However quiet these tasks were, a shift may come as whole tasks that flip.
+        square = min(1.0, max(noise + shift**2, shift))
+        return shift * math.sqrt(tasks) >= Z * math.sqrt(square) + _Z_POWER * math.sqrt(square - shift**2)
+
+    return _last(found, 1, 0) if found(1) else None
+
+
+def t_interval(values: Sequence[float]) -> Span:
+    """Student's, for two or more values on no known scale."""
+    mean, half = fmean(values), _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return mean - half, mean + half
+
+
+def _masses(values: Sequence[float], weights: Sequence[float]) -> dict[float, float]:
+    masses: dict[float, float] = defaultdict(float)
+    for value, weight in zip(values, weights, strict=True):
+        masses[value] += weight
+    return masses
+
+
+def _needs_more(masses: Mapping[float, float], guess: float, edge: float, tilt: float) -> bool:
+    """Whether moving the mean to `guess` takes a stronger tilt than this one.
+
+    The likeliest distribution with that mean divides each mass by 1 + tilt * (value - guess). Where that
+    would reach zero at the scale's edge, the tilt stops, and the edge takes the mass that is left.
     """
-    tasks, rate = len(shares), fmean(shares)
-    size = float(tasks)
-    if tasks > 2 and 0 < rate < 1:
-        independent = tasks**2 / math.fsum(1 / count for count in attempts)
-        spread = variance(shares) / tasks
-        seen = min(independent, rate * (1 - rate) / spread) if spread else independent
-        size = max(size, seen * (_Z / _student(tasks - 1)) ** 2)
-    return wilson(rate, size)
-
-
-def wilson(rate: float, size: float) -> tuple[float, float]:
-    pull = _Z**2 / size
-    centre = (rate + pull / 2) / (1 + pull)
-    half = _Z * math.sqrt(rate * (1 - rate) / size + pull / (4 * size)) / (1 + pull)
-    return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
-
-
-def _student(freedom: int) -> float:
-    """Student's t at 0.975, by its expansion around the normal: within 1% from 2 degrees of freedom on."""
-    z = _Z
-    terms = (
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    if 1 + tilt * (edge - guess) <= 0:
+        return False
+    return (
+        tilt * math.fsum(mass * (it - guess) / (1 + tilt * (it - guess)) for it, mass in masses.items()) > 0
     )
-    return math.fsum(term / freedom**power for power, term in enumerate(terms))
+
+
+@cache
+def _student(freedom: int) -> float:
+    """Student's t at 0.975. For whole degrees of freedom, its distribution is a finite sum over an angle."""
+
+    def inside(angle: float) -> float:
+        odd = freedom % 2
+        total, term = 0.0, math.cos(angle) ** odd
+        for power in range(odd, freedom - 1, 2):
+            total += term
+            term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+        total *= math.sin(angle)
+        return (angle + total) * 2 / math.pi if odd else total
+
+    return math.sqrt(freedom) * math.tan(_last(lambda angle: inside(angle) <= 0.95, 0, math.pi / 2))
+
+
+def _last(holds: Callable[[float], bool], start: float, end: float) -> float:
+    """How far one can go from `start` towards `end` while the condition holds."""
+    for _ in range(48):
+        middle = (start + end) / 2
+        start, end = (middle, end) if holds(middle) else (start, middle)
+    return start

@@ -1,83 +1,159 @@
-"""A run's headline figures, each with the counts that it rests on."""
+"""A leaderboard of runs' groups, with all the figures of each."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from termyard.scorers.intervals import clustered_interval
-from termyard.store.events import PASS, Group, Usage
-from termyard.store.log import Episode, Log, Run
+from termyard.scorers import figures
+from termyard.scorers.analysis import benchmark, effort, overlap
+from termyard.scorers.analysis.score_table import ScoreTable
+from termyard.scorers.caveats import task_caveats
+from termyard.scorers.collab_report import CollabReport, collab_report
+from termyard.scorers.figures import Figure
+from termyard.scorers.intervals import SHARES, Span
+from termyard.scorers.results import GroupName, Results, read_results
+from termyard.store.events import Usage
+from termyard.store.log import Log, Run
+
+NO_CATEGORY = "(none)"
 
 
-class GroupReport(Struct, frozen=True, kw_only=True):
-    run: str
-    harness: str
-    model: str | None
-    mode: str
+class Analyses(Struct, frozen=True):
+    cost: effort.Cost
+    effort: dict[str, effort.Effort]
+    """By measure: `tokens`, `seconds` and `commands`."""
+    overlap: dict[str, overlap.Overlap]
+    """By outcome: `solved` and `failed`."""
+
+
+class GroupReport(GroupName, frozen=True, kw_only=True):
+    rank: int | None = None
+    """Among the report's groups of its mode. None if it has no score."""
     planned: int
     scored: int
     errored: int
     unfinished: int
+    reverified: int
+    """How many of the rewards come from a re-verification."""
+    tasks: int
+    """How many have a score."""
     pass_rate: float | None
     """The mean, over the tasks that have a score, of the share of scored attempts that passed."""
-    pass_rate_ci: tuple[float, float] | None
-    pass_rate_bounds: tuple[float, float]
+    pass_rate_ci: Span | None
+    pass_rate_bounds: Span
     """What it would be had every missing episode failed, and had every one passed."""
     mean_reward: float | None
-    s_collab: float | None = None
-    j_collab: float | None = None
+    mean_reward_ci: Span | None
+    mean_reward_bounds: Span | None
+    s_collab: float | None
+    j_collab: float | None
     usage: Usage
     """Of every try, the replaced ones too."""
     end_reasons: dict[str, int]
     errors: dict[str, int]
+    pass_at_k: dict[int, Figure]
+    pass_hat_k: dict[int, Figure]
+    categories: dict[str, Figure]
+    scores: dict[str, Figure]
+    collab: CollabReport | None
+    analyses: Analyses | None = None
 
 
 class Report(Struct, frozen=True):
     groups: list[GroupReport]
+    """In the order of the runs and their plans."""
+    benchmarks: list[benchmark.Benchmark] = []
+    warnings: list[str] = []
 
 
-def report(log: Log, runs: Sequence[Run]) -> Report:
+def report(
+    log: Log,
+    runs: Sequence[Run],
+    *,
+    k: Sequence[int] = (),
+    original: bool = False,
+    general: bool = False,
+    solutions: overlap.Solutions | None = None,
+    other: ScoreTable | None = None,
+) -> Report:
+    """The analyses are made only if `solutions` is given, since they read every episode's commands."""
+    found = [results for run in runs for results in read_results(log, run, original=original)]
+    by_name = {results.name: results for results in found}
     groups = []
-    for run in runs:
-        plan = log.plan(run)
-        tries = defaultdict(list)
-        for episode in log.episodes(run, replaced=True):
-            tries[episode.harness, episode.model, episode.mode].append(episode)
-        groups += [
-            summarise(run.name, it, plan.attempts, tries[it.harness, it.model, it.mode]) for it in plan.groups
-        ]
-    return Report(groups)
+    for results in found:
+        twin = by_name.get(replace(results.name, mode="exec"))
+        collab = collab_report(results, twin, general=general) if results.name.mode == "collab" else None
+        group = _summarise(results, k or _usual_k(results.plan.attempts), collab)
+        groups.append(replace(group, analyses=_analyse(log, results, solutions)) if solutions else group)
+    rates = [(group, group.pass_rate) for group in groups if group.pass_rate is not None]
+    return Report(_ranked(groups), benchmark.against(other, rates) if other else [], _warnings(found))
 
 
-def summarise(run: str, group: Group, attempts: int, tries: Sequence[Episode]) -> GroupReport:
-    episodes = [episode for episode in tries if episode.replaced_by is None]
-    rewards = defaultdict(list)
-    for episode in episodes:
-        if episode.status == "scored" and episode.reward is not None:
-            rewards[episode.task].append(episode.reward)
-    passes = [sum(reward >= PASS for reward in task) for task in rewards.values()]
-    counts = [len(task) for task in rewards.values()]
-    shares = [passed / count for passed, count in zip(passes, counts, strict=True)]
-    errors = Counter(str(episode.error.kind) for episode in episodes if episode.error)
-    planned, scored = attempts * len(group.tasks), sum(counts)
+def _summarise(results: Results, ks: Sequence[int], collab: CollabReport | None) -> GroupReport:
+    tasks = results.tasks.values()
+    rate, reward = figures.pass_rate(tasks), figures.mean_reward(tasks)
+    categories = defaultdict(list)
+    for name, task in results.tasks.items():
+        categories[results.stored[name].category or NO_CATEGORY].append(task)
     return GroupReport(
-        run=run,
-        harness=group.harness,
-        model=group.model,
-        mode=group.mode,
-        planned=planned,
-        scored=scored,
-        errored=errors.total(),
-        unfinished=planned - scored - errors.total(),
-        pass_rate=fmean(shares) if shares else None,
-        pass_rate_ci=clustered_interval(shares, counts) if shares else None,
-        pass_rate_bounds=(sum(passes) / planned, (sum(passes) + planned - scored) / planned),
-        mean_reward=fmean(map(fmean, rewards.values())) if rewards else None,
-        usage=sum((episode.usage for episode in tries), Usage()),
-        end_reasons=dict(
-            Counter(str(episode.end_reason) for episode in episodes if episode.status == "scored")
-        ),
-        errors=dict(errors),
+        **asdict(results.name),
+        planned=rate.planned,
+        scored=rate.scored,
+        errored=rate.errored,
+        unfinished=rate.planned - rate.scored - rate.errored,
+        reverified=sum(episode.reverified is not None for episode in results.scored),
+        tasks=rate.tasks,
+        pass_rate=rate.value,
+        pass_rate_ci=rate.ci,
+        pass_rate_bounds=rate.bounds or SHARES,
+        mean_reward=reward.value,
+        mean_reward_ci=reward.ci,
+        mean_reward_bounds=reward.bounds,
+        s_collab=collab.s_collab.value if collab else None,
+        j_collab=collab.j_collab.value if collab else None,
+        usage=sum((episode.usage for episode in results.tries), Usage()),
+        end_reasons=dict(Counter(str(episode.end_reason) for episode in results.scored)),
+        errors=dict(Counter(str(it.error.kind) for it in results.episodes if it.error).most_common()),
+        pass_at_k={k: figures.pass_at(tasks, k) for k in ks},
+        pass_hat_k={k: figures.pass_all(tasks, k) for k in ks},
+        categories={name: figures.pass_rate(own) for name, own in sorted(categories.items())},
+        scores=figures.plug_in_scores(tasks),
+        collab=collab,
     )
+
+
+def _usual_k(attempts: int) -> list[int]:
+    """The powers of two up to the number of attempts, and that number."""
+    return sorted({attempts, *(2**power for power in range(attempts.bit_length()))})
+
+
+def _analyse(log: Log, results: Results, solutions: overlap.Solutions) -> Analyses:
+    work = {episode.id: effort.read_work(log, episode) for episode in results.scored}
+    return Analyses(
+        effort.cost(results), effort.efforts(results, work), overlap.overlaps(results, work, solutions)
+    )
+
+
+def _ranked(groups: Sequence[GroupReport]) -> list[GroupReport]:
+    """By J_collab, then by pass rate. Equal groups share a rank."""
+
+    def merit(group: GroupReport) -> list[float]:
+        return [-1 if it is None else round(it, 12) for it in (group.j_collab, group.pass_rate)]
+
+    def rank(group: GroupReport) -> int:
+        return 1 + sum(other.mode == group.mode and merit(other) > merit(group) for other in groups)
+
+    return [group if group.pass_rate is None else replace(group, rank=rank(group)) for group in groups]
+
+
+def _warnings(found: Sequence[Results]) -> list[str]:
+    """Ranks mean little across different tasks."""
+    firsts: dict[str, Results] = {}
+    warnings = []
+    for results in found:
+        first = firsts.setdefault(results.name.mode, results)
+        if first.name.run != results.name.run:
+            warnings += task_caveats(first, results, (first.name.run, results.name.run))
+    return list(dict.fromkeys(warnings))

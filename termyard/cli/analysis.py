@@ -1,58 +1,65 @@
 """The commands that compute figures."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from termyard.api import analysis
-from termyard.cli.main import OK
-from termyard.cli.output import dollars, write, write_json, write_table
+from termyard.cli import analysis_tables, compare_tables, report_tables
+from termyard.cli.main import INCOMPLETE, OK
+from termyard.cli.output import say, write_json
+from termyard.cli.sections import Section, write_sections
 from termyard.scorers.report import GroupReport
+from termyard.store.errors import InputError
 
 
-def report(runs: list[str], db: str, as_json: bool) -> int:
-    found = analysis.report(*runs, db=db)
+def report(runs: list[str], as_json: bool, markdown: bool, **options: Any) -> int:
+    _check_format(as_json, markdown)
+    found = analysis.report(*runs, **options)
     if as_json:
         write_json(found)
-    else:
-        write_report(found.groups)
+        return OK
+    board = report_tables.Board(found.groups)
+    sections = [
+        *report_tables.headline(board),
+        *report_tables.breakdowns(board),
+        *analysis_tables.analyses(board),
+        *map(analysis_tables.benchmark, found.benchmarks),
+        Section("The runs are not like for like", notes=[f"warning: {it}." for it in found.warnings]),
+    ]
+    write_sections(sections, markdown=markdown)
     return OK
 
 
 def write_report(groups: Sequence[GroupReport]) -> None:
-    header = [
-        "harness",
-        "model",
-        "mode",
-        "pass rate",
-        "95% CI",
-        "reward",
-        "scored",
-        "errored",
-        "planned",
-        "cost",
-    ]
-    for index, run in enumerate(dict.fromkeys(group.run for group in groups)):
-        own = [group for group in groups if group.run == run]
-        write("\n" * bool(index) + f"Run {run}")
-        write_table(header, list(map(_row, own)))
-        for group in own:
-            if group.scored < group.planned:
-                causes = [f"{count} errored ({kind})" for kind, count in group.errors.items()]
-                causes += [f"{group.unfinished} unfinished"] * bool(group.unfinished)
-                name = " with ".join(filter(None, [group.harness, group.model]))
-                write(
-                    f"{name}: {', '.join(causes)}, so its full pass rate lies in {_span(group.pass_rate_bounds)}."
-                )
+    write_sections(report_tables.headline(report_tables.Board(groups)))
 
 
-def _row(group: GroupReport) -> list[object]:
-    return [
-        *(group.harness, group.model, group.mode),
-        None if group.pass_rate is None else f"{group.pass_rate:.1%}",
-        group.pass_rate_ci and _span(group.pass_rate_ci),
-        None if group.mean_reward is None else f"{group.mean_reward:.2f}",
-        *(group.scored, group.errored, group.planned, dollars(group.usage.cost_usd)),
-    ]
+def compare(
+    as_json: bool,
+    markdown: bool,
+    fail_on_regression: bool,
+    only: list[tuple[str, str]],
+    select_a: list[tuple[str, str]],
+    select_b: list[tuple[str, str]],
+    **options: Any,
+) -> int:
+    _check_format(as_json, markdown)
+    found = analysis.compare(select_a=dict(only + select_a), select_b=dict(only + select_b), **options)
+    if as_json:
+        write_json(found)
+    else:
+        write_sections(compare_tables.comparison(found), markdown=markdown)
+    if not fail_on_regression:
+        return OK
+    for reason in found.regressions:
+        say(f"The gate fails: {reason}.")
+    if found.regressions:
+        return INCOMPLETE
+    missing = sum(pair.b.planned - pair.b.scored for pair in found.pairs)
+    say(f"The gate passes{f', with no score for {missing} of the episodes of B' * bool(missing)}.")
+    return OK
 
 
-def _span(bounds: tuple[float, float]) -> str:
-    return f"{bounds[0] * 100:.0f}-{bounds[1]:.0%}"
+def _check_format(as_json: bool, markdown: bool) -> None:
+    if as_json and markdown:
+        raise InputError("--json and --markdown each choose the whole output. Drop one.")
