@@ -1,9 +1,9 @@
 """Reads a log. Readers see committed events only, and never block the writer."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 import zstandard
@@ -12,8 +12,11 @@ from msgspec import Struct
 from termyard.store import codec, schema
 from termyard.store import events as ev
 from termyard.store.errors import InputError, LogError
-from termyard.store.scoring import Check
+from termyard.store.scoring import Check, JudgeAnswered, ScoreRecorded
 
+E = TypeVar("E", bound=ev.Event)
+
+_ORDER = "ORDER BY task, harness, model, mode, attempt, started"
 _ROW = ", ".join(codec.Row._fields)
 
 
@@ -129,6 +132,18 @@ class Log:
         )
         return self._episodes(where, run.id, original=original)
 
+    def pages(self, run: Run, size: int) -> Iterator[list[Episode]]:
+        """What `episodes` gives, a few at a time. No read stays open between two pages."""
+        ids = list(
+            self.query(
+                f"SELECT id FROM episodes WHERE run = ? AND replaced_by IS NULL AND purpose = 'run' {_ORDER}",
+                run.id,
+            )
+        )
+        for start in range(0, len(ids), size):
+            page = msgspec.json.encode([id_ for (id_,) in ids[start : start + size]]).decode()
+            yield self._episodes("id IN (SELECT value FROM json_each(?))", page)
+
     def episode(self, prefix: str) -> Episode:
         """The one episode whose id starts like this."""
         start = prefix.lower()
@@ -137,6 +152,25 @@ class Log:
             problem = f"{len(found)} episodes start" if found else "no episode starts"
             raise InputError(f"{self.path}: {problem} with {prefix!r}. `termyard episodes` lists their ids.")
         return found[0]
+
+    def scores(self, episode: str, scorer: str) -> list[ScoreRecorded]:
+        """Every score that the scorer has given the episode, oldest first."""
+        rows = self.rows(
+            "WHERE (stream, seq) IN (SELECT stream, seq FROM scores WHERE episode = ? AND scorer = ?)"
+            " ORDER BY time, seq",
+            episode,
+            scorer,
+        )
+        return self._events(rows, ScoreRecorded)
+
+    def judge_answers(self, episode: str) -> list[JudgeAnswered]:
+        """All that judges have said about the episode, oldest first."""
+        rows = self.rows(
+            "WHERE stream IN (SELECT stream FROM judgings WHERE episode = ?) AND type = 'judge.answered'"
+            " ORDER BY time, seq",
+            episode,
+        )
+        return self._events(rows, JudgeAnswered)
 
     def records(self, stream: str) -> Iterator[ev.Record]:
         return map(self.decode, self.rows("WHERE stream = ? ORDER BY seq", stream))
@@ -164,6 +198,9 @@ class Log:
                 return data
         raise LogError(f"{self.path}: blob {digest[:12]} is missing or damaged. Restore the log from a copy.")
 
+    def _events(self, rows: Iterable[codec.Row], cls: type[E]) -> list[E]:
+        return [event for row in rows if isinstance(event := codec.decode(row, self.blob), cls)]
+
     def _batch_events(self, run: Run, cls: type[ev.Event]) -> list[ev.Event]:
         ((batch,),) = self.query("SELECT batch FROM runs WHERE id = ?", run.id)
         return [record.event for record in self.records_of([cls], batch)]
@@ -177,7 +214,7 @@ class Log:
                     'cache_write_tokens', cache_write_tokens)) FROM usage WHERE stream = episodes.id),
                 (SELECT json_group_object(scorer, json(value)) FROM newest_scores WHERE episode = episodes.id),
                 (SELECT checks FROM newest_scores WHERE episode = episodes.id AND checks IS NOT NULL)
-            FROM episodes WHERE {where} ORDER BY task, harness, model, mode, attempt, started""",
+            FROM episodes WHERE {where} {_ORDER}""",
             value,
         )
         return [_episode(row, original) for row in rows]

@@ -5,9 +5,9 @@ import sqlite3
 import msgspec
 
 from termyard.store import events as ev
-from termyard.store.scoring import JudgeAnswered, JudgingStarted, Reverified, ScoreRecorded
+from termyard.store.scoring import JudgingStarted, Reverified, ScoreRecorded
 
-TABLES = ("runs", "episodes", "usage", "scores", "judgings", "judge_replies", "reverifications")
+TABLES = ("runs", "episodes", "usage", "scores", "judgings", "reverifications")
 PROJECTED = (
     ev.RunPlanned,
     ev.EpisodeStarted,
@@ -16,7 +16,6 @@ PROJECTED = (
     ev.EpisodeFinished,
     ScoreRecorded,
     JudgingStarted,
-    JudgeAnswered,
     Reverified,
 )
 
@@ -75,8 +74,6 @@ def _project_scoring(db: sqlite3.Connection, record: ev.Record) -> None:
             )
         case JudgingStarted():
             db.execute("INSERT INTO judgings VALUES (?, ?)", (stream, event.episode))
-        case JudgeAnswered():
-            db.execute("INSERT INTO judge_replies VALUES (?, ?, ?, ?)", (event.key, time, stream, seq))
         case Reverified():
             db.execute(
                 "INSERT INTO reverifications VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

@@ -40,9 +40,7 @@ CREATE TABLE scores (
     reason TEXT NOT NULL, checks TEXT, PRIMARY KEY (stream, seq));
 CREATE INDEX scores_by_episode ON scores (episode, scorer, time, seq);
 CREATE TABLE judgings (stream TEXT PRIMARY KEY, episode TEXT NOT NULL);
-CREATE TABLE judge_replies (
-    key TEXT NOT NULL, time REAL NOT NULL, stream TEXT NOT NULL, seq INTEGER NOT NULL,
-    PRIMARY KEY (key, time, stream, seq)) WITHOUT ROWID;
+CREATE INDEX judgings_by_episode ON judgings (episode);
 CREATE TABLE reverifications (
     stream TEXT NOT NULL, seq INTEGER NOT NULL, time REAL NOT NULL, episode TEXT NOT NULL,
     task_digest TEXT NOT NULL, outcome TEXT NOT NULL, reward REAL, detail TEXT NOT NULL,

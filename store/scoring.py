@@ -2,9 +2,11 @@
 
 from typing import Any, Literal, TypedDict
 
+from msgspec import field
+
 from termyard.store.events import Event
 
-Value = float | dict[str, float] | None
+Value = int | float | dict[str, int | float] | None
 Verdict = Literal["pass", "fail", "n/a", "unscored"]
 Decider = Literal["rule", "hard_check", "judge", "engine"]
 
@@ -42,10 +44,12 @@ class JudgingStarted(Event, frozen=True, tag="judge.started"):
 
 
 class JudgeAnswered(Event, frozen=True, tag="judge.answered"):
-    """The judge's raw reply, usable or not. `key` is the hash of model, prompt, settings and vote number."""
+    """The judge's raw reply, usable or not. Where none came, `text` says why."""
 
-    key: str
-    reply: str
+    hash: str
+    """Of the model, its settings, the prompt and the vote's number."""
+    outcome: Literal["reply", "overflow", "failure"]
+    text: str
 
 
 class Reverified(Event, frozen=True, tag="episode.reverified"):
@@ -55,5 +59,5 @@ class Reverified(Event, frozen=True, tag="episode.reverified"):
     task_digest: str
     outcome: Literal["scored", "error", "needs_replay"]
     reward: float | None = None
-    rewards: dict[str, float] = {}
+    rewards: dict[str, float] = field(default_factory=dict)
     detail: str = ""

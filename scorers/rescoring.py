@@ -1,0 +1,130 @@
+"""Scores a finished run again, a page of episodes at a time, so that memory stays flat."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+import msgspec
+from msgspec import Struct
+
+from termyard.scorers.episode import EpisodeView
+from termyard.scorers.judge import Connect, Judge, JudgeSettings
+from termyard.scorers.scorer import Grading, GradingSettings, Scorer
+from termyard.store.collab import RubricSet
+from termyard.store.errors import first_error
+from termyard.store.journal import Journal
+from termyard.store.log import Episode, Log, Run
+from termyard.store.scoring import ScoreRecorded
+
+_PAGE = 500
+
+
+class Rescored(Struct, frozen=True):
+    episode: Episode
+    score: ScoreRecorded
+    before: ScoreRecorded | None
+    """The same scorer's newest score until now."""
+    missing_replies: int = 0
+    judge_calls: int = 0
+
+    @property
+    def changed(self) -> bool:
+        """Whether the value or a verdict differs from an earlier one."""
+        return self.before is not None and (self.before.value != self.score.value or bool(self.flips))
+
+    @property
+    def flips(self) -> list[tuple[str, str | None, str | None]]:
+        """Each item whose verdict differs, with the old one and the new."""
+        old, new = (_verdicts(score) for score in (self.before, self.score))
+        return [(item, old.get(item), new.get(item)) for item in old | new if old.get(item) != new.get(item)]
+
+
+@dataclass
+class Rescoring:
+    log: Log
+    journal: Journal
+    scorers: Sequence[Scorer]
+    judge: JudgeSettings | None = None
+    connect: Connect | None = None
+    general: bool = False
+    rubrics: Mapping[str, RubricSet] = field(default_factory=dict)
+    """Edited checklists, by task."""
+    concurrency: int = 16
+
+    async def scores(self, run: Run) -> AsyncIterator[Rescored]:
+        """In the order of `Log.episodes`, each once it is on disk. Unfinished episodes are left out."""
+        for page in self.log.pages(run, max(_PAGE, 4 * self.concurrency)):
+            results: dict[str, list[Rescored]] = {it.id: [] for it in page if it.status != "unfinished"}
+            waiting = (episode for episode in page if episode.id in results)
+            try:
+                async with anyio.create_task_group() as workers:
+                    for _ in range(self.concurrency):
+                        workers.start_soon(self._work, waiting, results)
+            except BaseExceptionGroup as group:
+                raise first_error(group) from None
+            await self.journal.commit()
+            for own in results.values():
+                for result in own:
+                    yield result
+
+    async def _work(self, waiting: Iterator[Episode], results: dict[str, list[Rescored]]) -> None:
+        for episode in waiting:
+            view = EpisodeView(self.log, episode)
+            for scorer in self.scorers:
+                if result := await self._score(episode, view, scorer):
+                    results[episode.id].append(result)
+            await anyio.lowlevel.checkpoint_if_cancelled()
+
+    async def _score(self, episode: Episode, view: EpisodeView, scorer: Scorer) -> Rescored | None:
+        before = self.log.scores(episode.id, scorer.name)[-1] if scorer.name in episode.scores else None
+        grading, settings = await self._grading(view, before) if scorer.takes_grading else (Grading(), {})
+        if (score := await scorer.apply(view, grading)) is None:
+            return None
+        about = (episode.id, scorer.name, scorer.version, settings)
+        event = self.journal.secrets.mask_event(
+            ScoreRecorded(*about, score.value, score.reason, score.checks)
+        )
+        if _canonical(event) != _canonical(before):
+            self.journal.append("scorer", event)
+        judge = grading.judge
+        return Rescored(episode, event, before, *((judge.missing, judge.calls) if judge else ()))
+
+    async def _grading(
+        self, view: EpisodeView, before: ScoreRecorded | None
+    ) -> tuple[Grading, dict[str, Any]]:
+        # Edited checklists are kept in the log and stay in force, so that the task folders are needed only once.
+        if rubric := self.rubrics.get(view.task):
+            own = view.of_type(RubricSet)[-1:] in ([], [rubric])
+            digest = None if own else (await self.journal.keep(msgspec.json.encode(rubric)))[0]
+        elif digest := before.settings.get("rubric") if before else None:
+            rubric = msgspec.json.decode(self.log.blob(digest), type=RubricSet)
+        judge = None
+        if self.judge:
+            recorded = self.log.judge_answers(view.id)
+            judge = Judge(view.id, self.judge, recorded, self.connect, needs_account=True)
+        settings = GradingSettings(self.judge, self.general, digest)
+        return Grading(judge, self.general, rubric), msgspec.to_builtins(settings)
+
+
+def last_grading(log: Log, run: Run) -> GradingSettings:
+    """The settings with which the run was last graded, or else those with which it was started."""
+    rows = log.query(
+        """SELECT settings FROM episodes e JOIN scores s ON s.episode = e.id
+        WHERE run = ? AND purpose = 'run' AND settings != '{}' ORDER BY scorer = 'collab' DESC, time DESC LIMIT 1""",
+        run.id,
+    )
+    for (settings,) in list(rows):
+        return msgspec.json.decode(settings, type=GradingSettings)
+    started = log.plan(run).settings
+    model = started.get("judge_model")
+    return GradingSettings(JudgeSettings(model, started.get("votes", 1)) if model else None)
+
+
+def _canonical(score: ScoreRecorded | None) -> bytes:
+    return msgspec.json.encode(score, order="deterministic")
+
+
+def _verdicts(score: ScoreRecorded | None) -> dict[str, str]:
+    return {f"{it['scenario']}/{it['item']}": it["verdict"] for it in (score and score.checks) or ()}

@@ -1,0 +1,68 @@
+"""Grades each episode of a run as it finishes."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import anyio.to_thread
+import msgspec
+
+from termyard.engine.errors import RunStopped
+from termyard.engine.harness import Model
+from termyard.scorers.collab import scorer as collab
+from termyard.scorers.episode import EpisodeView
+from termyard.scorers.judge import Judge, JudgeSettings
+from termyard.scorers.scorer import Grading, GradingSettings, Skip
+from termyard.store.journal import Journal
+from termyard.store.log import Log
+from termyard.store.masking import Secrets
+from termyard.store.scoring import ScoreRecorded
+from termyard.store.writer import Writer
+
+_NAME = "collab"
+
+
+class Grader:
+    def __init__(
+        self,
+        log: Log,
+        writer: Writer,
+        secrets: Secrets,
+        *,
+        judge: str | None,
+        bind: Callable[[Journal], Model] | None,
+        votes: int = 1,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`bind` gives the judge's model, logging to that journal. `options` are those of its endpoint."""
+        self._path, self._writer, self._secrets, self._bind = log.path, writer, secrets, bind
+        self._judge = JudgeSettings(judge, votes, dict(options or {})) if judge else None
+        self._settings: dict[str, Any] = msgspec.to_builtins(GradingSettings(self._judge))
+        self._one_reader = anyio.CapacityLimiter(1)
+
+    async def grade(self, episode: str) -> None:
+        """Of a committed episode. If the run's budget ends first, no score is recorded, and a resume makes it."""
+        with suppress(Skip, RunStopped):
+            case, judge = await anyio.to_thread.run_sync(self._open, episode, limiter=self._one_reader)
+            score = await case.graded(judge)
+            about = (episode, _NAME, collab.__version__, self._settings)
+            journal = Journal(self._writer, self._secrets)
+            journal.append("scorer", ScoreRecorded(*about, score.value, score.reason, score.checks))
+            await journal.commit()
+
+    def _open(self, episode: str) -> tuple[collab.Case, Judge | None]:
+        # Its own connection: a read under way on a shared one would pin the other thread to an old snapshot.
+        with Log(self._path) as log:
+            view = EpisodeView(log, log.episode(episode))
+            given = [(score.scorer_version, score.settings) for score in log.scores(episode, _NAME)]
+            if view.status == "unfinished" or (collab.__version__, self._settings) in given:
+                raise Skip
+            connect = self._connect if self._bind else None
+            judge = Judge(episode, self._judge, log.judge_answers(episode), connect) if self._judge else None
+            return collab.Case(view, Grading()), judge
+
+    async def _connect(self) -> tuple[Model, Journal]:
+        assert self._bind
+        journal = Journal(self._writer, self._secrets)
+        return self._bind(journal), journal

@@ -1,0 +1,187 @@
+"""The operation that scores a finished run again, from the log alone."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
+
+from termyard.api.options import DEFAULT_DB, StrPath
+from termyard.scorers.judge import JudgeSettings, JudgeUnavailable
+from termyard.scorers.plugins import load_scorer
+from termyard.scorers.rescoring import Rescored, Rescoring, last_grading
+from termyard.scorers.scorer import Scorer
+from termyard.store.collab import RubricSet
+from termyard.store.errors import InputError
+from termyard.store.journal import Journal
+from termyard.store.log import Log, Run
+from termyard.store.masking import Secrets
+from termyard.store.writer import Writer, open_writer
+
+if TYPE_CHECKING:
+    from termyard.engine.harness import Model
+    from termyard.engine.models.pool import Models
+
+ScorerSpec = str | Callable[..., Any]
+
+
+class ScorerSummary(Struct):
+    """Counts of episodes, apart from `judge_calls`."""
+
+    scorer: str
+    version: str
+    scored: int = 0
+    unscored: int = 0
+    new: int = 0
+    changed: int = 0
+    missing_replies: int = 0
+    judge_calls: int = 0
+
+    def add(self, result: Rescored) -> None:
+        self.scored += result.score.value is not None
+        self.unscored += result.score.value is None
+        self.new += result.before is None
+        self.changed += result.changed
+        self.missing_replies += bool(result.missing_replies)
+        self.judge_calls += result.judge_calls
+
+
+class ScoreResult(Struct, frozen=True):
+    run: str
+    scorers: list[ScorerSummary]
+    warnings: list[str]
+
+
+async def score(
+    run: str | None = None,
+    *,
+    db: StrPath = DEFAULT_DB,
+    scorers: ScorerSpec | Sequence[ScorerSpec] = (),
+    judge_model: str | None = None,
+    votes: int | None = None,
+    offline: bool = False,
+    tasks: StrPath | Sequence[StrPath] = (),
+    endpoints: StrPath | None = None,
+    general: bool | None = None,
+    concurrency: int = 16,
+    on_score: Callable[[Rescored], None] | None = None,
+) -> ScoreResult:
+    """Apply scorers, by default `collab`, to the latest run or the one named. Earlier scores stay in the log.
+
+    The judge, its votes, `general` and the checklists stay as they last were, unless they are given.
+    """
+    for flag, number in (("--votes", votes), ("-n", concurrency)):
+        if number is not None and number < 1:
+            raise InputError(f"{flag} must be 1 or more, not {number}.")
+    loaded = _load(scorers)
+    with Log(Path(db)) as log:
+        found = log.run(run)
+        rubrics, warnings = _rubrics(log, found, tasks) if tasks else ({}, [])
+        last = last_grading(log, found)
+        judge = last.judge
+        if judge_model and (judge is None or judge.model != judge_model):
+            judge = JudgeSettings(judge_model, judge.votes if judge else 1)
+        if votes and not judge:
+            raise InputError("--votes needs a judge, and this run has none. Add --judge-model MODEL.")
+        judge = judge and structs.replace(judge, votes=votes or judge.votes)
+        summaries = {it.name: ScorerSummary(it.name, it.version) for it in loaded}
+        async with open_writer(log.path) as writer, AsyncExitStack() as stack:
+            line = None
+            if judge and not offline:
+                line = _Line(judge, _endpoints(log, found, endpoints), concurrency, writer, stack)
+                judge = line.configured() if judge_model or endpoints else judge
+            general = last.general if general is None else general
+            connect = line.connect if line else None
+            rescoring = Rescoring(log, Journal(writer), loaded, judge, connect, general, rubrics, concurrency)
+            async for result in rescoring.scores(found):
+                summaries[result.score.scorer].add(result)
+                if on_score:
+                    on_score(result)
+    return ScoreResult(found.name, list(summaries.values()), warnings)
+
+
+class _Line:
+    """The way to the judge. It needs a key and an SDK only once a reply is missing from the log."""
+
+    def __init__(
+        self,
+        judge: JudgeSettings,
+        endpoints: Path | None,
+        concurrency: int,
+        writer: Writer,
+        stack: AsyncExitStack,
+    ) -> None:
+        self._judge, self._endpoints, self._concurrency = judge, endpoints, concurrency
+        self._writer, self._stack = writer, stack
+        self._models: Models | None = None
+
+    def configured(self) -> JudgeSettings:
+        """Take the judge's options from the endpoints as they are today."""
+        self._judge = structs.replace(
+            self._judge, options=self._pool().describe(self._judge.model)["options"]
+        )
+        return self._judge
+
+    async def connect(self) -> tuple["Model", Journal]:
+        from termyard.engine.episode.allowance import Allowance, Budget
+
+        name = self._judge.model
+        if self._models is None:
+            models = self._pool()
+            if models.describe(name)["options"] != self._judge.options:
+                raise JudgeUnavailable(
+                    f"{name} last judged this run with the options {self._judge.options}, and has others now. "
+                    f"Name its file with --endpoints, or accept the change with --judge-model {name}."
+                )
+            self._models = await self._stack.enter_async_context(models)
+        journal = Journal(self._writer, Secrets(self._models.secrets))
+        return self._models.bind(name, "judge", journal, Allowance(None, Budget(None), Budget(None))), journal
+
+    def _pool(self) -> "Models":
+        from termyard.engine.models.pool import Models
+
+        try:
+            return Models([self._judge.model], endpoints=self._endpoints, concurrency=self._concurrency)
+        except InputError as error:
+            raise JudgeUnavailable(f"{error} Or use recorded replies only, with --offline.") from None
+
+
+def _load(specs: ScorerSpec | Sequence[ScorerSpec]) -> list[Scorer]:
+    listed = [specs] if isinstance(specs, str) or callable(specs) else specs
+    scorers = [load_scorer(spec) for spec in dict.fromkeys(listed or ["collab"])]
+    names = [scorer.name for scorer in scorers]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two scorers are named {twice[0]!r}, and one would hide the other. Rename one.")
+    return scorers
+
+
+def _endpoints(log: Log, run: Run, given: StrPath | None) -> Path | None:
+    """The file that was given, or the run's own if it is still there."""
+    if given:
+        return Path(given)
+    settings = log.plan(run).settings
+    own = Path(settings.get("directory") or "", settings.get("endpoints") or "")
+    return own if own.is_file() else None
+
+
+def _rubrics(
+    log: Log, run: Run, tasks: StrPath | Sequence[StrPath]
+) -> tuple[dict[str, RubricSet], list[str]]:
+    from termyard.engine.tasks.load import discover
+
+    paths = [fspath(path) for path in ([tasks] if isinstance(tasks, str | PathLike) else tasks)]
+    found = discover(paths)
+    if found.broken:
+        raise InputError("\n".join(message for _, message in found.broken))
+    played = {task for group in log.plan(run).groups if group.mode != "exec" for task in group.tasks}
+    rubrics = {it.name: it.interaction.rubric for it in found.tasks if it.interaction and it.name in played}
+    if not rubrics:
+        raise InputError(
+            f"{', '.join(paths)}: no task here has a script and was played with a user in {run.name!r}. "
+            "Check --tasks; tasks are matched by name."
+        )
+    return rubrics, [
+        f"{name} is not under --tasks, so its checklists stay" for name in sorted(played - set(rubrics))
+    ]

@@ -1,0 +1,38 @@
+"""The command that scores a run again."""
+
+import argparse
+
+from termyard.cli.syntax import LATEST_RUN, Commands
+
+
+def declare(commands: Commands) -> None:
+    add = commands.add("scoring.score", "score a run again, from the log alone").add_argument
+    add("run", **LATEST_RUN)
+    add(
+        "--scorer",
+        dest="scorers",
+        action="append",
+        metavar="SCORER",
+        help="NAME or FILE.py:FUNCTION; repeatable (default: collab)",
+    )
+    add("--judge-model", metavar="MODEL", help="provider/name (default: the one that last judged the run)")
+    add("--votes", type=int, metavar="N", help="ask the judge N times, and take the majority")
+    add(
+        "--offline",
+        action="store_true",
+        help="call no model: use recorded replies, and name the missing ones",
+    )
+    add(
+        "--tasks",
+        dest="folders",
+        action="append",
+        metavar="TASKS",
+        help="take the checklists from these tasks",
+    )
+    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add(
+        "--general",
+        action=argparse.BooleanOptionalAction,
+        help="also judge the six scenarios that have no probe",
+    )
+    add("-n", "--concurrency", type=int, metavar="N", help="episodes before the judge at once (default: 16)")
