@@ -12,6 +12,8 @@ from termyard.store.events import PASS
 from termyard.store.log import Episode
 
 NOTHING_SCORED = "no episode has a score"
+_GRADER = "collab"
+"""The built-in scorer. The mean of its values would pass for S_collab, and is not."""
 
 
 class Figure(Struct, frozen=True, kw_only=True):
@@ -171,6 +173,8 @@ def _all_pass(total: int, passes: int, k: int) -> float:
 def _flat(scores: Mapping[str, object]) -> dict[str, object]:
     flat: dict[str, object] = {}
     for name, score in scores.items():
+        if name == _GRADER:
+            continue
         flat |= (
             {f"{name}.{key}": it for key, it in score.items()} if isinstance(score, dict) else {name: score}
         )

@@ -184,7 +184,7 @@ def paired(db):
 def test_collab_figures_by_hand(paired):
     alone, group = report(db=paired).groups
     found, s = group.collab, (2 / 3 + 3 / 4) / 2
-    assert (alone.collab, alone.s_collab, alone.j_collab) == (None, None, None)
+    assert (alone.collab, alone.s_collab, alone.j_collab, group.scores) == (None, None, None, {})
     assert (group.s_collab, group.j_collab) == approx((s, 0.75 * s))
     assert (found.r_exec.value, found.r_collab.value, found.difference.value) == (1, 0.75, -0.25)
     assert found.items == {"pass": 5, "fail": 2, "n/a": 1, "unscored": 1}

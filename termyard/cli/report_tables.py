@@ -62,13 +62,14 @@ def breakdowns(board: Board) -> list[Section]:
 
 
 def _leaderboard(board: Board) -> Section:
-    header = ["#", "run", "harness", "model", "mode", "pass rate", "95% CI", "reward"]
+    header = ["#", "run", "harness", "model", "mode", "pass rate", "95% CI", "reward", "J_collab"]
     several = len(board.runs) > 1
     rows = [
         [
             *(group.rank, group.run if several else None, group.harness, group.model, group.mode),
             *(percent(group.pass_rate) or "-", span(group.pass_rate_ci)),
             None if group.mean_reward is None else f"{group.mean_reward:.2f}",
+            _marked(group.collab.j_collab, group.collab) if group.collab else None,
             *(group.scored, group.errored, group.planned, dollars(group.usage.cost_usd)),
         ]
         for group in board.groups
