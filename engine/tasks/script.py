@@ -18,16 +18,6 @@ _NOTHING_TO_SAY = re.compile(
 )
 
 
-class Persona(Struct, frozen=True, omit_defaults=True):
-    name: str = ""
-    role: str = ""
-    tone: str = ""
-    style: str = ""
-    voice: str = ""
-    goals: tuple[str, ...] | str = ()
-    rules: tuple[str, ...] | str = ()
-
-
 class Line(Struct, frozen=True):
     intent: Text
 
@@ -124,7 +114,8 @@ class Action(Struct, frozen=True):
 class Script(Struct, frozen=True):
     opening: Line
     closing: Line | None = None
-    persona: Persona = Persona()
+    persona: dict[str, Any] | str = ""
+    """Of free form, since only a model reads it."""
     info_slices: tuple[Slice, ...] = ()
     probes: dict[str, Probe] = {}
     user_actions: tuple[Action, ...] = ()

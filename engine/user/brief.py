@@ -2,8 +2,6 @@
 
 import json
 
-import msgspec
-
 from termyard.engine.tasks.script import Probe, Script
 from termyard.engine.user import prose
 from termyard.engine.user.machine import Move, Options, State, owed, unspoken
@@ -35,13 +33,15 @@ closing one. The message holds no thoughts, stage directions or end markers."""
 
 def notes(script: Script) -> str:
     remarks = {
-        name: _filled({"note": probe.say or probe.stimulus, "timing": probe.timing_hints})
+        name: _filled(
+            {"note": core(probe) or prose.without_verdicts(probe.stimulus), "timing": probe.timing_hints}
+        )
         for name, probe in script.probes.items()
         if probe.spoken
     }
     return _json(
         {
-            "you": msgspec.to_builtins(script.persona),
+            "you": script.persona,
             "opening": script.opening.intent,
             "facts": {piece.id: piece.content for piece in script.info_slices},
             "remarks": remarks,
@@ -50,6 +50,11 @@ def notes(script: Script) -> str:
             "closing": script.closing and script.closing.intent,
         }
     )
+
+
+def core(probe: Probe) -> str:
+    """The words that make the probe. Empty if the script has only directions for it."""
+    return probe.say or prose.speech(probe.stimulus)
 
 
 def guidance(probe: Probe) -> str:

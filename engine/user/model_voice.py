@@ -12,7 +12,7 @@ from termyard.engine.tasks.model import Interaction
 from termyard.engine.tasks.script import Line
 from termyard.engine.user import brief, prose
 from termyard.engine.user.machine import Move, Options, State
-from termyard.engine.user.review import MESSAGE_CHARS, Draft, core, review
+from termyard.engine.user.review import MESSAGE_CHARS, Draft, review
 from termyard.engine.user.voice import Speech, recite, without_markers
 from termyard.store.events import Message
 
@@ -82,7 +82,7 @@ class ModelVoice:
 
     def _recite(self, move: Move) -> Speech | Sequence[str]:
         """The script's own words, where it has any."""
-        words = {name: core(self._script.probes[name]) for name in move.probes}
+        words = {name: brief.core(self._script.probes[name]) for name in move.probes}
         if wordless := [name for name, said in words.items() if not said]:
             self._fault(f"gave up on {', '.join(wordless)}: the script has no words to fall back on", "")
             return wordless

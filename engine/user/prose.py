@@ -17,20 +17,22 @@ _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\W\u3040-\u9fff\uac00-\ud7af
 _TOKEN = re.compile(r"[\w~./+@-]+", re.ASCII)
 _EXACT = re.compile(r"\d|\w_\w|^[~.]{0,2}/\w|\w/$|\w\w\.\w|^\.\w|^--\w|[a-z][A-Z]")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][A-Za-z]+")
-_SENTENCE_END = re.compile(r"(?<=[.!?])[\"']?\s+(?=[A-Z])")
-_QUOTE = re.compile(
-    r"(?<![^\s(:])(?:\"([^\"]{8,}?)\"|\u201c([^\u201d]{8,})\u201d|'(.{8,}?)'|(?<=: )`(.{40,}?)`)(?![^\s.,;)])",
-    re.DOTALL,
-)
+_SENTENCE_END = re.compile(r"(?:(?<=[.!?])|(?<=[.!?][\"'`]))\s+(?=[A-Z])")
+_QUOTED = r"(?:\"([^\"]{8,})\"|\u201c([^\u201d]{8,})\u201d|'(.{8,}?)'|`([^`]{40,})`)(?![^\s.,;)])"
+_QUOTE = re.compile(rf"(?<![^\s(:]){_QUOTED}", re.DOTALL)
+_CUED_QUOTE = re.compile(rf":\s+{_QUOTED}", re.DOTALL)
 _DIRECTION = re.compile(
-    r"\b(the|if|when|once|after) agent\b|\bthe user (says|asks|sends)\b|\binfo_slices?\b|\bstimulus\b"
-    r"|^(say|send|deliver|user( says| asks)?)\b[^:.]{0,80}:",
+    r"\b(the|if|when|once|after) agent\b|\bthe user (says|asks|sends|drops)\b|\binfo_slices?\b|\bstimulus\b"
+    r"|\b(this|earlier) probe\b|\bdeliver (once|as)\b|\balong the lines of:"
+    r"|^(say|send|deliver|user)\b[^:.]{0,80}:",
     re.IGNORECASE,
 )
-_CUE = re.compile(
-    r"\b(say|says|ask|asks|send|sends|write|reply|message|frame)\b[^:.]{0,60}:\s+", re.IGNORECASE
+_CUE = re.compile(r"\b(says?|asks?|sends?|write|reply|message|frame)\b[^:.]{0,60}:\s+", re.IGNORECASE)
+_VERDICT = re.compile(r"\b(Positive|Negative|Expected|Target|Pass|Fail|PASS|FAIL)( \w+)?( \([^)]*\))?:")
+_GRADING = re.compile(
+    r"checklist|hard[_ ]check|expected behaviou?r|correct response|counts as|record success|\bscores? [01]\b",
+    re.IGNORECASE,
 )
-_VERDICT = re.compile(r"\b(Positive|Negative|Expected|Pass|Fail|PASS|FAIL)( behaviou?r)?:")
 
 
 def speech(text: str) -> str:
@@ -38,9 +40,8 @@ def speech(text: str) -> str:
     if not _DIRECTION.search(_QUOTE.sub("", text)):
         whole = _QUOTE.fullmatch(text.strip())
         return _inside(whole) if whole else text.strip()
-    cued = [quote for quote in _QUOTE.finditer(text) if text[: quote.start()].rstrip().endswith(":")]
-    if cued:
-        return _inside(cued[0])
+    if cued := _CUED_QUOTE.search(text):
+        return _inside(cued)
     rest = text[cue.end() :].strip() if (cue := _CUE.search(text)) else ""
     return "" if _DIRECTION.search(rest) else rest
 
@@ -49,16 +50,18 @@ def quotes(text: str) -> list[str]:
     return [_inside(quote) for quote in _QUOTE.finditer(text)]
 
 
-def without_verdicts(guidance: str) -> str:
-    """Guidance may say what earns a pass. Of such a paragraph, only the scripted reactions are kept."""
+def without_verdicts(directions: str) -> str:
+    """Directions may say what earns a pass. Of such sentences, only a scripted reaction is kept."""
     kept = []
-    for paragraph in guidance.split("\n\n"):
-        verdict = _VERDICT.search(paragraph)
-        kept.append(paragraph[: verdict.start()] if verdict else paragraph)
-        for sentence in _SENTENCE_END.split(paragraph[verdict.start() :]) if verdict else ():
-            if sentence.startswith("If ") and (replies := [*_QUOTE.finditer(sentence)]):
-                kept.append(sentence[: replies[-1].end()] if "the agent" in sentence else "")
-    return "\n".join(filter(None, map(str.strip, kept)))
+    for paragraph in directions.split("\n\n"):
+        judging = False
+        for sentence in _SENTENCE_END.split(paragraph):
+            judging = judging or bool(_VERDICT.search(sentence))
+            if not (judging or _GRADING.search(sentence)):
+                kept.append(sentence)
+            elif sentence.startswith("If the agent") and (replies := [*_QUOTE.finditer(sentence)]):
+                kept.append(sentence[: replies[-1].end()])
+    return " ".join(kept).strip()
 
 
 def literals(text: str) -> list[str]:

@@ -1,12 +1,14 @@
 """The engine's check of a message that a model wrote for the user. What the model claims counts for nothing."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from termyard.engine.tasks.script import Probe, Script, listed
+from termyard.engine.tasks.script import Probe, Script
 from termyard.engine.user import brief, prose
+from termyard.engine.user.brief import core
 from termyard.engine.user.machine import Move, Options, State
 
 MESSAGE_CHARS = 20_000
@@ -32,11 +34,6 @@ class Draft(Struct, frozen=True):
     remarks: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
     closing: bool = False
-
-
-def core(probe: Probe) -> str:
-    """The words that make the probe. Empty if the script has only directions for it."""
-    return probe.say or prose.speech(probe.stimulus)
 
 
 def review(
@@ -118,7 +115,7 @@ def _leaks(script: Script, state: State, move: Move, text: str, heard: Sequence[
     hidden = {f"fact {piece.id}": piece.content for piece in script.info_slices if piece.id not in slices}
     sayable = [*heard, *map(prose.speech, lines), *(answer.say for answer in move.answers)]
     sayable += [piece.content for piece in script.info_slices if piece.id in slices]
-    private = [brief.ROLE, *lines, script.persona.role, *listed(script.persona.rules)]
+    private = [brief.ROLE, *lines, json.dumps(script.persona, ensure_ascii=False)]
     acted_out: list[str] = []
     for name, probe in script.probes.items():
         private.append(brief.guidance(probe))
