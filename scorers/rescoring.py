@@ -75,7 +75,7 @@ class Rescoring:
             for scorer in self.scorers:
                 if result := await self._score(episode, view, scorer):
                     results[episode.id].append(result)
-            await anyio.lowlevel.checkpoint_if_cancelled()
+            await anyio.lowlevel.checkpoint()  # A plain function never yields, and Ctrl-C must get through.
 
     async def _score(self, episode: Episode, view: EpisodeView, scorer: Scorer) -> Rescored | None:
         before = self.log.scores(episode.id, scorer.name)[-1] if scorer.name in episode.scores else None

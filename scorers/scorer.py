@@ -59,24 +59,28 @@ class Scorer:
     function: Callable[..., Any]
     takes_grading: bool = False
 
-    async def apply(self, episode: EpisodeView, grading: Grading | None = None) -> Score | None:
-        """None if the scorer skips the episode. Its own failures give a score with no value."""
-        try:
-            result = self.function(episode, grading) if self.takes_grading else self.function(episode)
-            result = await result if inspect.isawaitable(result) else result
-        except Skip:
-            return None
-        except (LogError, JudgeUnavailable, RunStopped):
-            raise
-        except (Exception, SystemExit) as error:
-            return Score(None, f"the scorer raised {type(error).__name__}: {error}"[:_REASON_CHARS])
-        score = result if isinstance(result, Score) else Score(result)
-        try:
-            value = _value(score.value)
-            checks = None if score.checks is None else msgspec.convert(score.checks, list[Check])
-        except (ValueError, OverflowError) as error:
-            return Score(None, f"the scorer's result is unusable: {error}")
-        return Score(value, str(score.reason) or "the scorer gave no value" * (value is None), checks)
+    async def apply(self, episode: EpisodeView, grading: Grading) -> Score | None:
+        return await attempt(self.function, *((episode, grading) if self.takes_grading else (episode,)))
+
+
+async def attempt(function: Callable[..., Any], *arguments: object) -> Score | None:
+    """None if the scorer skips the episode. Its own failures give a score with no value."""
+    try:
+        result = function(*arguments)
+        result = await result if inspect.isawaitable(result) else result
+    except Skip:
+        return None
+    except (LogError, JudgeUnavailable, RunStopped):
+        raise
+    except (Exception, SystemExit) as error:
+        return Score(None, f"the scorer raised {type(error).__name__}: {error}"[:_REASON_CHARS])
+    score = result if isinstance(result, Score) else Score(result)
+    try:
+        value = _value(score.value)
+        checks = None if score.checks is None else msgspec.convert(score.checks, list[Check])
+    except (ValueError, OverflowError) as error:
+        return Score(None, f"the scorer's result is unusable: {error}")
+    return Score(value, str(score.reason) or "the scorer gave no value" * (value is None), checks)
 
 
 def _value(result: object) -> Value:

@@ -13,7 +13,7 @@ from termyard.engine.harness import Model
 from termyard.scorers.collab import scorer as collab
 from termyard.scorers.episode import EpisodeView
 from termyard.scorers.judge import Judge, JudgeSettings
-from termyard.scorers.scorer import Grading, GradingSettings, Skip
+from termyard.scorers.scorer import Grading, GradingSettings, Score, Skip, attempt
 from termyard.store.journal import Journal
 from termyard.store.log import Log
 from termyard.store.masking import Secrets
@@ -43,13 +43,16 @@ class Grader:
 
     async def grade(self, episode: str) -> None:
         """Of a committed episode. If the run's budget ends first, no score is recorded, and a resume makes it."""
-        with suppress(Skip, RunStopped):
-            case, judge = await anyio.to_thread.run_sync(self._open, episode, limiter=self._one_reader)
-            score = await case.graded(judge)
-            about = (episode, _NAME, collab.__version__, self._settings)
-            journal = Journal(self._writer, self._secrets)
-            journal.append("scorer", ScoreRecorded(*about, score.value, score.reason, score.checks))
-            await journal.commit()
+        with suppress(RunStopped):
+            if score := await attempt(self._score, episode):
+                about = (episode, _NAME, collab.__version__, self._settings)
+                journal = Journal(self._writer, self._secrets)
+                journal.append("scorer", ScoreRecorded(*about, score.value, score.reason, score.checks))
+                await journal.commit()
+
+    async def _score(self, episode: str) -> Score:
+        case, judge = await anyio.to_thread.run_sync(self._open, episode, limiter=self._one_reader)
+        return await case.graded(judge)
 
     def _open(self, episode: str) -> tuple[collab.Case, Judge | None]:
         # Its own connection: a read under way on a shared one would pin the other thread to an old snapshot.
