@@ -83,6 +83,8 @@ def read_json(data: bytes, origin: str) -> Any:
         return dict(pairs)
 
     text = read_text(data, origin)
+    if not text.strip():
+        raise InputError(f"{origin}: the file is empty. Write JSON in it, or remove it.")
     try:
         document = json.loads(text, object_pairs_hook=table)
         json.dumps(document, ensure_ascii=False).encode()
@@ -94,6 +96,8 @@ def read_json(data: bytes, origin: str) -> Any:
             problem += ", after a comma that JSON does not allow"
         elif text.startswith(("//", "/*", "#"), error.pos):
             problem += ", where a comment starts, which JSON does not allow"
+        elif text.startswith("```", error.pos):
+            problem += ", where a Markdown fence stands"
         raise _syntax_error(origin, "JSON", problem, text, error.lineno) from None
     except UnicodeEncodeError:
         raise InputError(f"{origin}: a \\u escape is half of a surrogate pair. Write both halves.") from None

@@ -38,11 +38,7 @@ def harness_names() -> list[str]:
 
 def load_harness(spec: str, base: Path) -> HarnessKind:
     """`spec` is NAME, FILE.py:CLASS or MODULE:CLASS, then any `,key=value` options. Paths start at `base`."""
-    target, *pairs = re.split(r",\s*(?=[\w-]+=)", spec.strip())
-    options = {
-        key.replace("-", "_"): _scalar(value) for key, _, value in (pair.partition("=") for pair in pairs)
-    }
-    label = str(options.pop("label", spec if pairs or ":" in spec else spec.lower()))
+    target, label, options = parse_spec(spec)
     sources = [base / Path(target.rpartition(":")[0]).expanduser()] if ".py:" in target else []
     try:
         cls = _import_file(sources[0], target) if sources else _import_named(target)
@@ -61,6 +57,16 @@ def load_harness(spec: str, base: Path) -> HarnessKind:
             f"The harness {spec}: make `capabilities` a `termyard.Capabilities(...)`, or remove it."
         )
     return HarnessKind(label, lambda: cls(**deepcopy(options)), capabilities, _digest(sources))
+
+
+def parse_spec(spec: str) -> tuple[str, str, dict[str, Any]]:
+    """Its target, its label and its options."""
+    target, *pairs = re.split(r",\s*(?=[\w-]+=)", spec.strip())
+    options = {
+        key.replace("-", "_"): _scalar(value) for key, _, value in (pair.partition("=") for pair in pairs)
+    }
+    label = str(options.pop("label", spec if pairs or ":" in spec else spec.lower()))
+    return target, label, options
 
 
 def _scalar(text: str) -> Any:

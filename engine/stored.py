@@ -1,17 +1,19 @@
-"""Files into the log, and tasks back out of it."""
+"""Files and tasks, into the log and out again."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 
 from termyard.engine.files import File
 from termyard.engine.tasks.folder import Folder
+from termyard.engine.tasks.load import load
+from termyard.engine.tasks.model import Task
 from termyard.store.codec import content_hash
 from termyard.store.events import FileRecord, TaskStored
 from termyard.store.journal import Journal
-from termyard.store.log import Log
+from termyard.store.log import Log, Run
 from termyard.store.masking import Secrets, reveal
 
 
@@ -38,21 +40,42 @@ def hashed(folder: Folder, secrets: Secrets) -> Folder:
     return Folder(folder.origin, entries, folder.read)
 
 
-async def store_task(journal: Journal, name: str, category: str | None, folder: Folder) -> None:
+async def store_task(journal: Journal, task: Task, mode: str | None) -> None:
+    folder = task.folder
     entries = dict(folder.entries)
     for path, record in entries.items():
         if record.kind != "dir":
             blob, masked = await journal.keep(folder.read(record))
             entries[path] = msgspec.structs.replace(record, blob=blob, masked=masked)
     digest = Folder(folder.origin, entries, folder.read).digest()
-    journal.append("engine", TaskStored(name, digest, str(folder.origin), category, tuple(entries.values())))
+    journal.append(
+        "engine",
+        TaskStored(task.name, digest, str(folder.origin), task.category, tuple(entries.values()), mode),
+    )
 
 
-def stored_folder(log: Log, task: TaskStored, secrets: Mapping[str, str]) -> Folder:
-    """Episodes run from this copy, so editing or deleting the user's folder cannot change a run."""
+def stored_tasks(log: Log, run: Run, secrets: Mapping[str, str], names: Collection[str] = ()) -> list[Task]:
+    """Episodes run from these copies, so editing or deleting the user's folders cannot change a run."""
+    tasks: dict[str, Task] = {}
+    for stored in log.tasks(run):
+        if stored.name in names or not names:
+            entries = {record.path: record for record in stored.files}
+            task = load(Folder(Path(stored.origin), entries, lambda record: _content(log, record, secrets)))
+            # Where there is a folder for each mode, the one for exec mode comes first.
+            tasks[stored.name] = msgspec.structs.replace(
+                task, name=stored.name, exec_twin=tasks.get(stored.name)
+            )
+    return list(tasks.values())
 
-    def read(record: FileRecord) -> bytes:
-        data = log.blob(record.blob or "")
-        return reveal(data, secrets) if record.masked else data
 
-    return Folder(Path(task.origin), {record.path: record for record in task.files}, read)
+def stored_files(log: Log, records: Iterable[FileRecord], secrets: Mapping[str, str]) -> list[File]:
+    """Entries whose content a cap left out come back empty."""
+    return [
+        File(it.exact_path, it.kind, _content(log, it, secrets), it.mode, it.uid, it.gid, it.mtime, it.size)
+        for it in records
+    ]
+
+
+def _content(log: Log, record: FileRecord, secrets: Mapping[str, str]) -> bytes:
+    data = log.blob(record.blob) if record.blob else b""
+    return reveal(data, secrets) if record.masked else data

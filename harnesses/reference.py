@@ -6,6 +6,7 @@ import shlex
 import anyio
 
 from termyard.engine.harness import Capabilities, Context
+from termyard.engine.tasks.model import Solution
 
 # Typed solutions were written for tmux, which takes these names for keys.
 _KEYS = {"Enter": "\r", "Escape": "\x1b", "Tab": "\t", "C-c": "\x03", "C-d": "\x04", "C-z": "\x1a"}
@@ -15,9 +16,14 @@ _LAST_ENTRY_SEC = 5
 class Oracle:
     capabilities = Capabilities(model="unused", solution=True)
 
+    def __init__(self) -> None:
+        self._played: Solution | None = None
+
     async def turn(self, message: str, context: Context) -> str:
         solution, terminal = context.task.solution, context.terminal
-        assert solution is not None
+        if solution is None or solution is self._played:  # In a conversation, once is enough.
+            return "The reference solution has been run."
+        self._played = solution
         for entry in solution.typed:
             await terminal.send(_KEYS.get(entry.command, entry.command) + "\n" * entry.append_enter)
             if entry.block:

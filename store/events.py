@@ -17,6 +17,7 @@ Status = Literal["scored", "error", "unfinished"]
 ModelRole = Literal["agent", "user", "judge", "forge"]
 FileKind = Literal["file", "dir", "symlink", "hardlink", "fifo", "deleted"]
 StopReason = Literal["end", "tool_calls", "length", "refusal"]
+Difference = Literal["output", "screen", "exit_code", "action", "user_message"]
 EndReason = Literal[
     # The agent's work ended, and the verifier judged it.
     "completed",
@@ -200,6 +201,8 @@ class EpisodeStarted(Event, frozen=True, tag="episode.started"):
     """The episode whose recorded moves this one starts with."""
     purpose: Literal["run", "replay", "fork"] = "run"
     """Only episodes of the purpose `run` count in a run's figures."""
+    context_window: int | None = None
+    """The model's, as the harness was told it."""
 
 
 class SandboxStarted(Event, frozen=True, tag="sandbox.started"):
@@ -265,6 +268,10 @@ class ModelReplied(Event, frozen=True, tag="model.replied"):
     message: Message
     stop_reason: StopReason
     usage: Usage
+    seconds: float = 0.0
+    """What the call took of the agent's time: no queueing, and no failed attempts."""
+    replayed: Usage | None = None
+    """Set if the reply came from the parent episode, at no cost: what it used back then."""
 
 
 class ModelFailed(Event, frozen=True, tag="model.failed"):
@@ -293,10 +300,16 @@ class CommandFinished(Event, frozen=True, tag="command.finished"):
     output: str
     timed_out: bool = False
     omitted_bytes: int = 0
+    interrupted: bool = False
+    shell_replaced: bool = False
 
 
 class KeysSent(Event, frozen=True, tag="keys.sent"):
     keys: str
+
+
+class Waited(Event, frozen=True, tag="terminal.waited"):
+    at_prompt: bool
 
 
 class ScreenRead(Event, frozen=True, tag="screen.read"):
@@ -355,6 +368,19 @@ class VerifierRan(Event, frozen=True, tag="verifier.ran"):
 
 class Rewarded(Event, frozen=True, tag="verifier.rewarded"):
     rewards: dict[str, float]
+
+
+class Differed(Event, frozen=True, tag="replay.differed"):
+    """Something went otherwise than in the parent episode. Differing output alone is no divergence."""
+
+    parent_seq: int
+    what: Difference
+    recorded: str
+    now: str
+
+    @property
+    def diverged(self) -> bool:
+        return self.what not in ("output", "screen")
 
 
 class EpisodeFinished(Event, frozen=True, tag="episode.finished"):

@@ -25,7 +25,21 @@ _STRUCTURAL = frozenset(
         "parent",
         "hash",
     }
-    | {"blob", "kind", "role", "status", "reason", "end_reason", "stop_reason", "purpose", "groups", "name"}
+    | {
+        "blob",
+        "kind",
+        "role",
+        "status",
+        "reason",
+        "end_reason",
+        "stop_reason",
+        "purpose",
+        "what",
+        "phase",
+        "outcome",
+        "groups",
+        "name",
+    }
 )
 _WRAPPABLE = 16
 

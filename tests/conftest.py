@@ -1,6 +1,7 @@
 import os
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
@@ -67,3 +68,18 @@ def docker(tmp_path):
 def yard(request):
     """The test runs once on each back end."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts a scripted model server, and points every provider at it."""
+    from termyard.testing import ScriptedServer
+
+    def start(respond):
+        server = servers.enter_context(ScriptedServer(respond))
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        return server
+
+    with ExitStack() as servers:
+        yield start

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,16 @@ def wait_until(condition, seconds=120):
 
 def docker_cli(*arguments):
     return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def processes_with(variable):
+    """The processes, in any sandbox, that have this NAME=VALUE in their environment."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if variable.encode() in path.read_bytes().split(b"\0"):
+                found.append(int(path.parent.name))
+    return found
 
 
 def of_type(records, cls):

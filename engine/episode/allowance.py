@@ -62,7 +62,7 @@ class Allowance:
 
     async def step(self) -> None:
         if self._steps == self._max_steps:
-            self._reach("step_limit", f"the limit is {self._max_steps} steps")
+            self.reach("step_limit", f"the limit is {self._max_steps} steps")
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._steps += 1
 
@@ -70,7 +70,7 @@ class Allowance:
         if self._own.exhausted and self._own.spent is None:
             raise EpisodeError("provider_request", f"{self._own}. Drop --max-episode-cost for this server.")
         if self._own.exhausted:
-            self._reach("cost_limit", str(self._own))
+            self.reach("cost_limit", str(self._own))
         await self.step()
         self.check_budget()
 
@@ -81,6 +81,11 @@ class Allowance:
     def spend(self, usage: Usage) -> None:
         self._own.spend(usage.cost_usd)
         self._run.spend(usage.cost_usd)
+
+    def charge_recorded(self, usage: Usage, seconds: float) -> None:
+        """A replayed call costs the run nothing, and still counts against the episode's own limits."""
+        self._own.spend(usage.cost_usd)
+        self.refund(-seconds)
 
     @contextmanager
     def unclocked(self) -> Iterator[None]:
@@ -100,6 +105,6 @@ class Allowance:
         else:
             self._scope.deadline += seconds
 
-    def _reach(self, reason: EndReason, detail: str) -> None:
+    def reach(self, reason: EndReason, detail: str) -> None:
         self.reached = self.reached or (reason, detail)
         self._scope.cancel()

@@ -1,32 +1,32 @@
-"""What a harness holds: the terminal and the model, behind the episode's limits."""
+"""What a harness holds: the terminal and the model, behind the episode's limits and the user's interruptions."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio.lowlevel
 
 from termyard.engine.episode.allowance import Allowance
-from termyard.engine.errors import EpisodeError, RunStopped
-from termyard.engine.harness import CommandResult, Model, Reply, TaskInfo
-from termyard.engine.terminal.terminal import SandboxTerminal
+from termyard.engine.episode.user import User
+from termyard.engine.errors import EpisodeError, Interrupted, RunStopped
+from termyard.engine.harness import CommandResult, Model, Reply, TaskInfo, Terminal
 from termyard.store.events import Message, Tool
-from termyard.store.journal import Journal
 
 
 class AgentContext:
     def __init__(
         self,
-        terminal: SandboxTerminal,
+        terminal: Terminal,
         model: Model | None,
         task: TaskInfo,
         allowance: Allowance,
-        journal: Journal,
+        on_reply: Callable[[], None],
     ) -> None:
         self.task = task
         self.terminal = _Terminal(self, terminal, counts_steps=model is None)
         self.allowance = allowance
-        self._model = model and _Model(self, model, terminal, journal)
+        self.user: User | None = None
+        self._model = model and _Model(self, model, on_reply)
 
     @property
     def model(self) -> Model:
@@ -41,6 +41,11 @@ class AgentContext:
         """A failure on our side ends the episode as an error, even if the harness would catch it and go on."""
         await anyio.lowlevel.checkpoint()
         try:
+            if self.user:
+                with self.allowance.unclocked():
+                    await self.user.settle()
+                if self.user.interrupting:
+                    raise Interrupted("the user has spoken")
             yield
         except (EpisodeError, RunStopped) as error:
             self.allowance.fail(error)
@@ -49,12 +54,14 @@ class AgentContext:
 
 
 class _Terminal:
-    def __init__(self, context: AgentContext, terminal: SandboxTerminal, *, counts_steps: bool) -> None:
+    def __init__(self, context: AgentContext, terminal: Terminal, *, counts_steps: bool) -> None:
         self._context, self._terminal, self._counts_steps = context, terminal, counts_steps
 
     async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
         async with self._context.acting():
             await self._step(command)
+            if "\0" in command:
+                return CommandResult("A command cannot hold a NUL character, so this one was not run.\n", 2)
             return await self._terminal.run(command, timeout=timeout)
 
     async def send(self, keys: str) -> None:
@@ -78,11 +85,13 @@ class _Terminal:
 
 
 class _Model:
-    def __init__(
-        self, context: AgentContext, model: Model, terminal: SandboxTerminal, journal: Journal
-    ) -> None:
-        self.name, self.context_window = model.name, model.context_window
-        self._context, self._model, self._terminal, self._journal = context, model, terminal, journal
+    def __init__(self, context: AgentContext, model: Model, on_reply: Callable[[], None]) -> None:
+        self.name = model.name
+        self._context, self._model, self._on_reply = context, model, on_reply
+
+    @property
+    def context_window(self) -> int | None:
+        return self._model.context_window
 
     async def complete(
         self,
@@ -93,5 +102,5 @@ class _Model:
     ) -> Reply:
         async with self._context.acting():
             reply = await self._model.complete(messages, tools=tools, options=options)
-            self._terminal.cause = self._journal.seq
+            self._on_reply()
             return reply

@@ -1,62 +1,49 @@
-"""Plays one episode: sandbox, then for each step the agent, the final state and the verifier, then the seal."""
+"""Plays one episode: for each step the conversation, the final state and the verifier; then the seal."""
 
 import os
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, nullcontext
-from dataclasses import dataclass
-from typing import Literal
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from termyard.engine.episode import artifacts, setup
+from termyard.engine.episode import setup
 from termyard.engine.episode.agent import Agent
 from termyard.engine.episode.allowance import Allowance, Budget
 from termyard.engine.episode.blame import agents_damage
 from termyard.engine.episode.context import AgentContext
-from termyard.engine.errors import EpisodeError, Forfeit, RunStopped, SandboxError
+from termyard.engine.episode.stage import Shared, Stage
+from termyard.engine.episode.user import Instructor, User
+from termyard.engine.errors import EpisodeError, Forfeit, RunStopped
 from termyard.engine.files import File
-from termyard.engine.harness import TaskInfo
-from termyard.engine.run.admission import Admission
-from termyard.engine.run.plan import Plan
-from termyard.engine.run.specs import unenforced
-from termyard.engine.sandbox.base import Sandbox, Spec
+from termyard.engine.harness import Model, TaskInfo, Terminal
+from termyard.engine.replay.players import Interjection, TapedModel, TapedTerminal
+from termyard.engine.replay.tape import Tape
 from termyard.engine.stored import store_files
 from termyard.engine.tasks import variables
-from termyard.engine.tasks.model import Network, Step
+from termyard.engine.tasks.model import Step
 from termyard.engine.terminal.terminal import SandboxTerminal
+from termyard.engine.user.actor import ScriptedUser
 from termyard.engine.verify import results
-from termyard.engine.verify.verifier import Verification
 from termyard.store import events as ev
 from termyard.store.errors import LogError, first_error
 from termyard.store.journal import Journal
 
-FINAL_STATE_BYTES = 64 << 20
-TEARDOWN_SEC = 120
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What all the episodes of a batch have in common."""
-
-    plan: Plan
-    batch: Journal
-    admission: Admission
-    budget: Budget
-    warn: Callable[[str], None]
-
 
 class Episode:
-    def __init__(self, shared: Shared, journal: Journal, started: ev.EpisodeStarted) -> None:
-        self._shared, self._plan, self._journal, self._started = shared, shared.plan, journal, started
-        self._settings, self._specs = shared.plan.settings, shared.plan.specs
-        self._task = shared.plan.tasks[started.task]
-        self._kind = shared.plan.harnesses[started.harness]
-        self._spec = self._specs.agent(self._task)
-        self._network = self._spec.networks[0]
-        self._cleanup = AsyncExitStack()
+    def __init__(
+        self, shared: Shared, journal: Journal, started: ev.EpisodeStarted, tape: Tape | None = None
+    ) -> None:
+        """With a tape, the episode begins with the recorded moves of its parent."""
+        plan = shared.plan
+        self._shared, self._journal, self._started, self._tape = shared, journal, started, tape
+        self._settings, self._kind = plan.settings, plan.harnesses[started.harness]
+        self._task = plan.tasks[started.task, started.mode]
+        self._stage = Stage(shared, self._task, journal)
+        self._allowance = Allowance(
+            plan.settings.max_steps, Budget(plan.settings.max_episode_cost), shared.budget
+        )
+        self._scripted: ScriptedUser | None = None
 
     async def play(self) -> ev.EpisodeFinished:
         """However it ends, the episode is sealed and its sandboxes go. Returns once that is on disk."""
@@ -67,144 +54,128 @@ class Episode:
                 finished = await self._play(actors)
                 actors.cancel_scope.cancel()
         except Exception as error:
-            finished = _ended_by(first_error(error))
+            finished = ended_by(first_error(error))
         finally:
             try:
+                for difference in self._tape.differences if self._tape else ():
+                    self._journal.append("engine", difference)
                 self._journal.append("engine", finished)
                 self._shared.batch.append("engine", ev.EpisodeSealed(self._journal.id, self._journal.hash))
             finally:
-                await self._tear_down()
+                await self._stage.close()
         await self._journal.commit()
         return self._journal.secrets.mask_event(finished)
 
     async def _play(self, actors: TaskGroup) -> ev.EpisodeFinished:
-        for spec in self._specs.all(self._task):  # A verifier that cannot be built should cost no tokens.
-            await self._plan.backend.prepare(spec)
-        await self._cleanup.enter_async_context(self._shared.admission.place())
-        sandbox = await self._start(self._spec, "agent")
-        allowance = Allowance(
-            self._settings.max_steps, Budget(self._settings.max_episode_cost), self._shared.budget
-        )
-        terminal = SandboxTerminal(
-            sandbox,
-            self._journal,
-            actors,
-            command_timeout=self._settings.command_timeout,
-            on_failure=allowance.fail,
-        )
-        name = self._started.model
-        model = self._plan.models.bind(name, "agent", self._journal, allowance) if name else None
-        info = TaskInfo(self._task.name, self._task.mcp_servers, self._task.skills_dir)
-        agent = Agent(
-            self._kind, AgentContext(terminal, model, info, allowance, self._journal), terminal, self._journal
-        )
+        await self._stage.open()
+        terminal, agent = self._cast(actors)
         try:
-            return await self._play_steps(sandbox, terminal, agent)
+            return await self._play_steps(terminal, agent)
         except EpisodeError as error:
             if error.kind in ("sandbox", "verifier") and terminal.last_command:
-                raise await agents_damage(sandbox, terminal.died_in) or error from None
+                raise await agents_damage(self._stage.sandbox, terminal.died_in) or error from None
             raise
         finally:
             await agent.stop()
             terminal.close()
 
-    async def _play_steps(
-        self, sandbox: Sandbox, terminal: SandboxTerminal, agent: Agent
-    ) -> ev.EpisodeFinished:
+    def _cast(self, actors: TaskGroup) -> tuple[SandboxTerminal, Agent]:
+        """Make the actors."""
+        sandbox, journal, allowance = self._stage.sandbox, self._journal, self._allowance
+        if self._started.mode == "collab":
+            voice = self._model(
+                self._settings.user_model, "user", Allowance(None, Budget(None), self._shared.budget)
+            )
+            self._scripted = ScriptedUser(
+                self._task,
+                sandbox,
+                journal,
+                actors,
+                model=voice,
+                interrupt=lambda: terminal.interrupt(),
+                on_failure=allowance.fail,
+            )
+        terminal: SandboxTerminal = SandboxTerminal(
+            sandbox,
+            journal,
+            actors,
+            command_timeout=self._settings.command_timeout,
+            on_failure=allowance.fail,
+            hold=self._scripted.holds if self._scripted and self._scripted.gates else None,
+        )
+        agents_terminal: Terminal = terminal
+        if self._tape:
+            self._tape.follow(journal, allowance)
+            agents_terminal = TapedTerminal(terminal, self._tape)
+        model = self._model(self._started.model, "agent", allowance)
+        info = TaskInfo(self._task.name, self._task.mcp_servers, self._task.skills_dir)
+        context = AgentContext(agents_terminal, model, info, allowance, on_reply=terminal.follow_latest)
+        return terminal, Agent(self._kind, context, terminal)
+
+    def _model(self, name: str | None, role: ev.ModelRole, allowance: Allowance) -> Model | None:
+        if name is None:
+            return None
+        tape = self._tape
+        live = (
+            None
+            if tape and tape.purpose == "replay"
+            else self._shared.plan.models.bind(name, role, self._journal, allowance)
+        )
+        return TapedModel(name, role, live, tape, self._journal, allowance) if tape else live
+
+    async def _play_steps(self, terminal: SandboxTerminal, agent: Agent) -> ev.EpisodeFinished:
+        stage, journal = self._stage, self._journal
         rewards: list[dict[str, float]] = []
         ending: tuple[ev.EndReason, str] = ("completed", "")
         for step in self._task.steps:
             last = step is self._task.steps[-1]
-            await self._begin(step, sandbox, agent)
+            given = await self._begin(step, agent)
+            user: User = self._scripted or Instructor(step.instruction, journal)
+            if self._tape and self._tape.say is not None:
+                user = Interjection(user, self._tape, journal)
             await terminal.start(step.user)
-            seconds = self._settings.agent_timeout or (step.timeout_sec and self._scaled(step.timeout_sec))
-            reason, detail = await agent.work(step.instruction, seconds)
+            seconds = self._settings.agent_timeout or (step.timeout_sec and stage.scaled(step.timeout_sec))
+            reason, detail = await agent.work(user, seconds)
             if last:
                 await agent.stop()
             left_running = await terminal.stop()
             terminal.append("engine", ev.AgentStopped(reason, detail, tuple(left_running)))
             ending = ending if reason == "completed" else (reason, detail)
-            state = await sandbox.changes(FINAL_STATE_BYTES)
-            self._journal.append(
-                "engine", ev.FinalState(await store_files(self._journal, state.files), state.cut)
-            )
-            rewards.append(
-                await self._verify(step, sandbox, state.files, services=bool(left_running), last=last)
-            )
-            if any(rewards[-1].get(key, -float("inf")) < least for key, least in step.min_reward.items()):
+            state = await stage.changes()
+            journal.append("engine", ev.FinalState(await store_files(journal, state.files), state.cut))
+            await user.leave()
+            by_agent = [file for file in state.files if _identity(file) not in given]
+            rewards.append(await stage.verify(step, by_agent, services=bool(left_running), last=last))
+            if results.falls_short(rewards[-1], step.min_reward):
                 break
         reward, by_key = results.combine(rewards, self._task.reward_strategy)
         return ev.EpisodeFinished("scored", ending[0], reward, by_key, detail=ending[1])
 
-    async def _begin(self, step: Step, sandbox: Sandbox, agent: Agent) -> None:
+    async def _begin(self, step: Step, agent: Agent) -> set[tuple[str, int]]:
+        """Set the step up. Return the files that the task itself has put in, for which the agent is not to blame."""
+        stage, folder, environment = self._stage, self._task.folder, self._stage.spec.environment
         if step.name:
             self._journal.append("engine", ev.StepStarted(step.name))
-        await self._switch(sandbox, self._task.environment.network)
-        folder = self._task.folder
-        await setup.begin_step(sandbox, folder, step, self._journal, self._spec.environment.start_timeout_sec)
+        await stage.switch(environment.network)
+        await setup.begin_step(stage.sandbox, folder, step, self._journal, environment.start_timeout_sec)
+        if self._scripted:
+            await self._scripted.arrive()
         if self._kind.capabilities.solution and (solution := step.solution):
-            await sandbox.write(
-                [file for source, target in solution.files for file in folder.files(source, target)]
-            )
+            await stage.sandbox.write([file for pair in solution.files for file in folder.files(*pair)])
             resolved = replace(solution, env=variables.resolve(solution.env, os.environ))
             agent.context.task = replace(agent.context.task, solution=resolved)
-        await self._switch(sandbox, step.network)
-
-    async def _verify(
-        self, step: Step, sandbox: Sandbox, changes: Sequence[File], *, services: bool, last: bool
-    ) -> dict[str, float]:
-        collected = await artifacts.collect(
-            sandbox, step, self._journal, in_final_state=not self._spec.environment.compose
-        )
-        step = replace(
-            step, verifier=replace(step.verifier, timeout_sec=self._scaled(step.verifier.timeout_sec))
-        )
-        if (spec := self._specs.verifier(self._task, step)) is None:
-            await self._switch(sandbox, step.verifier.network)
-            verification = Verification(self._task.folder, step, self._journal, changes)
-            return await verification.shared(sandbox, services=services, more_steps=not last)
-        if last:
-            await sandbox.aclose()
-        apart = await self._start(spec, "verifier")
-        await artifacts.restore(apart, collected)
-        await apart.set_network(self._specs.network(step.verifier.network))
-        rewards = await Verification(self._task.folder, step, self._journal, ()).separate(apart)
-        await apart.aclose()
-        return rewards
-
-    async def _start(self, spec: Spec, purpose: Literal["agent", "verifier"]) -> Sandbox:
-        backend = self._plan.backend
-        # A compose project mostly waits for its services, and must not keep others waiting meanwhile.
-        async with (
-            nullcontext()
-            if spec.environment.compose or purpose == "verifier"
-            else self._shared.admission.starting
-        ):
-            sandbox = await backend.start(spec)
-        self._cleanup.push_async_callback(sandbox.aclose)
-        about = (backend.name, sandbox.image.name, sandbox.image.digest, spec.networks[0])
-        self._journal.append("engine", ev.SandboxStarted(purpose, *about, tuple(unenforced(backend, spec))))
-        await setup.settle(sandbox, spec, self._journal)
-        return sandbox
-
-    async def _switch(self, sandbox: Sandbox, policy: Network) -> None:
-        if (network := self._specs.network(policy)) != self._network:
-            await sandbox.set_network(network)
-            self._network = network
-            self._journal.append("engine", ev.NetworkChanged(network))
-
-    def _scaled(self, seconds: float) -> float:
-        return seconds * self._settings.timeout_multiplier
-
-    async def _tear_down(self) -> None:
-        with anyio.move_on_after(TEARDOWN_SEC, shield=True):
-            try:
-                await self._cleanup.aclose()
-            except SandboxError as error:
-                self._shared.warn(f"a sandbox could not be removed ({error}); run `termyard clean` later")
+        await stage.switch(step.network)
+        if self._scripted or step.workdir_files or stage.sandbox.image.entrypoint:
+            return set(map(_identity, (await stage.changes()).files))
+        copied = folder.files(environment.context, stage.sandbox.workdir) if environment.copy_context else []
+        return set(map(_identity, copied))
 
 
-def _ended_by(error: BaseException) -> ev.EpisodeFinished:
+def _identity(file: File) -> tuple[str, int]:
+    return file.path, hash((file.kind, file.data))
+
+
+def ended_by(error: BaseException) -> ev.EpisodeFinished:
     match error:
         case LogError():
             raise error

@@ -15,7 +15,7 @@ class User(Protocol):
         """Whether this command must not run. If so, it is now `interrupting`."""
 
     async def settle(self) -> None:
-        """Called after each of the agent's commands. Returns once `interrupting` reflects all that happened."""
+        """Called before each of the agent's acts. Returns once `interrupting` reflects all that happened."""
 
     async def speak(self) -> tuple[int, str] | None:
         """Log the next message, and return its sequence number and text. None ends the conversation."""
@@ -30,7 +30,7 @@ class Instructor:
     interrupting = False
 
     def __init__(self, instruction: str, journal: Journal) -> None:
-        self._unsaid = [instruction]
+        self.unsaid = [instruction]
         self._journal = journal
 
     def holds(self, command: str) -> bool:
@@ -40,9 +40,9 @@ class Instructor:
         pass
 
     async def speak(self) -> tuple[int, str] | None:
-        if not self._unsaid:
+        if not self.unsaid:
             return None
-        text = self._unsaid.pop()
+        text = self.unsaid.pop()
         return self._journal.append("user", UserSaid(text)), text
 
     async def leave(self) -> None:

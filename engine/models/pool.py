@@ -42,6 +42,9 @@ class Models:
     def priced(self, name: str) -> bool:
         return self._tariff(name).price is not None
 
+    def context_window(self, name: str) -> int | None:
+        return self._tariff(name).context_window
+
     def describe(self, name: str) -> dict[str, Any]:
         """What decides this model's replies. It holds no key and no address."""
         route = self._routes[name]

@@ -29,7 +29,7 @@ from termyard.store.events import (
 )
 from termyard.store.journal import Journal
 
-_CALLERS: dict[ModelRole, Actor] = {"agent": "agent", "user": "user", "judge": "scorer", "forge": "engine"}
+CALLERS: dict[ModelRole, Actor] = {"agent": "agent", "user": "user", "judge": "scorer", "forge": "engine"}
 _PROBLEM_CHARS = 600
 
 
@@ -78,26 +78,26 @@ class RecordedModel:
         tools: Sequence[Tool] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Reply:
-        asked = Request(self.name, _conversation(messages), tuple(tools), dict(options or {}))
+        asked = Request(self.name, as_conversation(messages), tuple(tools), dict(options or {}))
         await self._meter.before_call()
         with self._meter.unclocked():
             await self._journal.make_room()
         requested = self._history.shorten(self._role, asked)
-        seq = self._journal.append(_CALLERS[self._role], requested)
+        seq = self._journal.append(CALLERS[self._role], requested)
         self._history.requested(seq, requested)
 
         route = self._line.route
-        reply = await self._persist(
+        reply, seconds = await self._persist(
             replace(asked, model=route.model, options=route.options | asked.options), seq
         )
         usage = replace(reply.usage, cost_usd=self._line.tariff.cost(reply.usage))
-        replied = ModelReplied(self._role, self.name, reply.message, reply.stop_reason, usage)
+        replied = ModelReplied(self._role, self.name, reply.message, reply.stop_reason, usage, seconds)
         self._journal.append("model", replied, seq)
         self._history.replied(seq, replied)
         self._meter.spend(usage)
         return replace(reply, usage=usage)
 
-    async def _persist(self, request: Request, cause: int) -> Reply:
+    async def _persist(self, request: Request, cause: int) -> tuple[Reply, float]:
         gate = self._line.gate
         retries = Retries(self._line.route.max_retries, gate.successes)
         while True:
@@ -113,7 +113,7 @@ class RecordedModel:
             with self._meter.unclocked():
                 await anyio.sleep(wait)
 
-    async def _attempt(self, request: Request) -> Reply:
+    async def _attempt(self, request: Request) -> tuple[Reply, float]:
         gate, limit = self._line.gate, self._line.route.timeout_sec
         with self._meter.unclocked():
             ticket = await gate.enter()
@@ -123,7 +123,7 @@ class RecordedModel:
             with anyio.move_on_after(limit):
                 reply = await self._line.provider.complete(request)
                 gate.succeeded()
-                return reply
+                return reply, round(anyio.current_time() - started, 3)
             raise Fault("transient", f"no reply came within {limit:g} s")
         except Fault as fault:
             self._meter.refund(anyio.current_time() - started)
@@ -142,7 +142,7 @@ class RecordedModel:
         return EpisodeError(kind, f"{self.name}: {problem.rstrip('.')}. {mend}")
 
 
-def _conversation(messages: str | Sequence[Message]) -> tuple[Message, ...]:
+def as_conversation(messages: str | Sequence[Message]) -> tuple[Message, ...]:
     conversation = (Message("user", messages),) if isinstance(messages, str) else tuple(messages)
     if not conversation or not all(isinstance(message, Message) for message in conversation):
         raise TypeError("complete() takes a string, or a sequence of one or more Message objects.")

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,22 +11,26 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from termyard.engine.episode.allowance import Budget
+from termyard.engine.episode.stage import Shared
 from termyard.engine.errors import SandboxError
+from termyard.engine.run.admission import Admission
 from termyard.engine.run.lock import log_files, run_lock
 from termyard.engine.run.plan import Plan, make_plan
-from termyard.engine.run.progress import Observer, Preview, Progress
-from termyard.engine.run.scheduler import Scheduler
+from termyard.engine.run.progress import Observer, Preview
+from termyard.engine.run.scheduler import Grade, Scheduler
 from termyard.engine.run.settings import Settings, make_settings
 from termyard.engine.sandbox.backends import Backends, open_backends
-from termyard.engine.stored import store_task, stored_folder
-from termyard.engine.tasks.load import Found, discover, load
+from termyard.engine.stored import store_task, stored_tasks
+from termyard.engine.tasks.load import Found, discover
 from termyard.store import events as ev
 from termyard.store.errors import InputError
 from termyard.store.journal import Journal, new_id
 from termyard.store.log import Log, Run
 from termyard.store.writer import Writer, open_writer
 
-_Slot = tuple[str, str, str | None, str, int]
+MakeGrade = Callable[[Log, Writer, Shared], Grade]
+"""The engine imports no scorer, so whoever starts a run says how to grade its conversations."""
 
 
 async def preview(settings: Settings, db: Path) -> Preview:
@@ -35,33 +39,62 @@ async def preview(settings: Settings, db: Path) -> Preview:
         return _preview(await _plan(settings, db, backends))
 
 
-async def start(settings: Settings, db: Path, observer: Observer) -> tuple[str, str | None]:
+async def start(
+    settings: Settings, db: Path, observer: Observer, grading: MakeGrade
+) -> tuple[str, str | None]:
     """Return the run's name, and why it stopped early if it did. A run that exists with these settings goes on."""
     async with open_backends() as backends:
-        plan = await _plan(settings, db, backends)
-        return await _play(plan, db, observer, retry_errors=False)
+        return await _play(await _plan(settings, db, backends), db, observer, grading, retry_errors=False)
 
 
 async def resume(
-    name: str | None, db: Path, observer: Observer, changes: Mapping[str, Any], *, retry_errors: bool
+    name: str | None,
+    db: Path,
+    observer: Observer,
+    grading: MakeGrade,
+    changes: Mapping[str, Any],
+    *,
+    retry_errors: bool,
 ) -> tuple[str, str | None]:
     with Log(db) as log:
         run = log.run(name)
-        settings = make_settings(
-            log.plan(run).settings | {"name": run.name, "skip_invalid": False} | dict(changes)
-        )
-        tasks = [load(stored_folder(log, task, os.environ)) for task in log.tasks(run)]
+        found = Found(stored_tasks(log, run, os.environ), [])
         async with open_backends() as backends:
-            plan = await make_plan(settings, Found(tasks, []), backends, log_files(db))
-            return await _play(plan, db, observer, retry_errors=retry_errors)
+            plan = await make_plan(stored_settings(log, run, changes), found, backends, log_files(db))
+            return await _play(plan, db, observer, grading, retry_errors=retry_errors)
+
+
+def stored_settings(log: Log, run: Run, changes: Mapping[str, Any]) -> Settings:
+    return make_settings(log.plan(run).settings | {"name": run.name, "skip_invalid": False} | dict(changes))
+
+
+@asynccontextmanager
+async def open_batch(
+    plan: Plan, writer: Writer, run: str, spent: float | None, observer: Observer
+) -> AsyncIterator[Shared]:
+    """The batch's own stream holds its warnings and its episodes' receipts."""
+    journal, warned = Journal(writer, plan.secrets), set()
+
+    def warn(message: str) -> None:
+        if message not in warned:
+            warned.add(message)
+            journal.append("engine", ev.Warned(message))
+            observer.warned(plan.secrets.mask_text(message))
+
+    with suppress(SandboxError):
+        await plan.backend.sweep()
+    journal.append("engine", ev.BatchStarted(run, version("termyard")))
+    for warning in plan.warnings:
+        warn(warning)
+    settings = plan.settings
+    yield Shared(plan, journal, Admission(settings.min_free_mb, warn), Budget(settings.max_cost, spent), warn)
 
 
 async def _plan(settings: Settings, db: Path, backends: Backends) -> Plan:
     if not settings.tasks:
         raise InputError("Name the tasks to run: a task folder, a folder of them, or `builtin`.")
     paths = [
-        path if path == "builtin" else Path(settings.directory, Path(path).expanduser())
-        for path in settings.tasks
+        it if it == "builtin" else Path(settings.directory, Path(it).expanduser()) for it in settings.tasks
     ]
     found = discover(paths, include=settings.include, exclude=settings.exclude, ignore=log_files(db))
     settings = replace(settings, name=settings.name or f"{time.strftime('%Y-%m-%d-%H%M%S')}-{new_id()[:4]}")
@@ -78,81 +111,52 @@ def _preview(plan: Plan) -> Preview:
     return Preview(*about, tuple(plan.warnings))
 
 
-async def _play(plan: Plan, db: Path, observer: Observer, *, retry_errors: bool) -> tuple[str, str | None]:
+async def _play(
+    plan: Plan, db: Path, observer: Observer, grading: MakeGrade, *, retry_errors: bool
+) -> tuple[str, str | None]:
     name = str(plan.settings.name)
     with run_lock(db, name):
         async with plan.models, open_writer(db) as writer:
-            with suppress(SandboxError):
-                await plan.backend.sweep()
-            batch = Journal(writer, plan.secrets)
-            run = await _open_run(plan, writer, batch)
             with Log(db) as log:
-                stored = log.tasks(run)
-                plan.tasks = {
-                    task.name: load(stored_folder(log, task, plan.secrets.values)) for task in stored
-                }
-                settled, replaced = _standing(log, run, retry_errors)
-                progress = Progress(run.planned - len(settled), cost_usd=run.cost_usd)
-                scheduler = Scheduler(plan, writer, batch, observer, progress)
-                for warning in plan.warnings:
-                    scheduler.warn(warning)
-                observer.started(_preview(plan), progress)
-                stopped: str | None = "the run was interrupted"
-                try:
-                    stopped = await scheduler.play(_outstanding(plan, run, stored, settled, replaced))
-                finally:
-                    batch.append("engine", ev.BatchEnded(stopped))
-    return name, stopped
+                run = _same_run(plan, log)
+                run_id = run.id if run else new_id()
+                async with open_batch(plan, writer, run_id, run.cost_usd if run else 0.0, observer) as shared:
+                    run = run or await _store_run(shared, log, run_id)
+                    scheduler = Scheduler(
+                        shared,
+                        log,
+                        writer,
+                        run,
+                        observer,
+                        grading(log, writer, shared),
+                        retry_errors=retry_errors,
+                    )
+                    observer.started(_preview(plan), scheduler.progress)
+                    return name, await scheduler.play()
 
 
-async def _open_run(plan: Plan, writer: Writer, batch: Journal) -> Run:
-    name = str(plan.settings.name)
-    with Log(writer.path) as log:
-        if name in log.run_names():
-            run = log.run(name)
-            before, now = log.plan(run).fingerprint, plan.fingerprint
-            if differing := [key for key in before if now.get(key) != before[key]]:
-                raise InputError(
-                    f"{writer.path}: the run {name!r} was made with other {' and '.join(differing)}, and results "
-                    "are never mixed. Put back what changed, or start a run with another --name."
-                )
-            batch.append("engine", ev.BatchStarted(run.id, version("termyard")))
-            return run
-        run_id = new_id()
-        batch.append("engine", ev.BatchStarted(run_id, version("termyard")))
-        for task in plan.tasks.values():
-            await store_task(batch, task.name, task.category, task.folder)
-        settings = msgspec.to_builtins(plan.settings)
-        batch.append(
-            "engine",
-            ev.RunPlanned(run_id, name, settings, plan.fingerprint, plan.groups, plan.settings.attempts),
+def _same_run(plan: Plan, log: Log) -> Run | None:
+    if (name := plan.settings.name) not in log.run_names():
+        return None
+    run = log.run(name)
+    before, now = log.plan(run).fingerprint, plan.fingerprint
+    if differing := [key for key in before if now.get(key) != before[key]]:
+        raise InputError(
+            f"{log.path}: the run {name!r} was made with other {' and '.join(differing)}, and results "
+            "are never mixed. Put back what changed, or start a run with another --name."
         )
-        await batch.commit()
-        return log.run(name)
+    return run
 
 
-def _standing(log: Log, run: Run, retry_errors: bool) -> tuple[set[_Slot], dict[_Slot, str]]:
-    """The planned episodes that are settled, and for the others the try that a new one would replace."""
-    settled, replaced = set(), {}
-    for episode in log.episodes(run):
-        slot = (episode.task, episode.harness, episode.model, episode.mode, episode.attempt)
-        # Trouble with the account stopped the run, so mending it and resuming must be enough.
-        stands = episode.error is not None and not retry_errors and episode.error.kind != "provider_account"
-        if episode.status == "scored" or stands:
-            settled.add(slot)
-        else:
-            replaced[slot] = episode.id
-    return settled, replaced
-
-
-def _outstanding(
-    plan: Plan, run: Run, tasks: list[ev.TaskStored], settled: set[_Slot], replaced: dict[_Slot, str]
-) -> Iterator[ev.EpisodeStarted]:
-    """Every task once before any twice, and agents side by side, so that a partial run is a fair one."""
-    groups = [(group, set(group.tasks)) for group in plan.groups]
-    for attempt in range(1, plan.settings.attempts + 1):
-        for task in tasks:
-            for group, names in groups:
-                slot = (task.name, group.harness, group.model, group.mode, attempt)
-                if task.name in names and slot not in settled:
-                    yield ev.EpisodeStarted(run.id, task.name, task.digest, *slot[1:], replaced.get(slot))
+async def _store_run(shared: Shared, log: Log, run_id: str) -> Run:
+    plan, batch, name = shared.plan, shared.batch, str(shared.plan.settings.name)
+    for (task_name, mode), task in plan.tasks.items():
+        serves_all = all(plan.tasks[task_name, other] is task for other in plan.settings.modes)
+        if mode == plan.settings.modes[0] or not serves_all:
+            await store_task(batch, task, None if serves_all else mode)
+    settings = msgspec.to_builtins(plan.settings)
+    batch.append(
+        "engine", ev.RunPlanned(run_id, name, settings, plan.fingerprint, plan.groups, plan.settings.attempts)
+    )
+    await batch.commit()
+    return log.run(name)

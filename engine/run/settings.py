@@ -23,7 +23,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     tasks: tuple[str, ...] = ()
     harnesses: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
-    mode: Literal["exec"] = "exec"
+    mode: Literal["exec", "collab", "paired"] = "exec"
+    user_model: Name | None = None
+    judge_model: Name | None = None
+    votes: Annotated[int, Meta(ge=1, le=99)] = 1
     attempts: Count = 1
     name: Name | None = None
     include: tuple[str, ...] = ()
@@ -46,6 +49,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     min_free_mb: Natural = 512
     directory: str = "."
     """Where relative paths start."""
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        return ("exec", "collab") if self.mode == "paired" else (self.mode,)
+
+    @property
+    def all_models(self) -> list[str]:
+        return [name for name in (*self.models, self.user_model, self.judge_model) if name]
 
     def deciding(self) -> dict[str, Any]:
         """The settings that results depend on. Tasks count by their content, not by how they were chosen."""

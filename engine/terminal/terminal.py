@@ -44,6 +44,10 @@ class _Command:
         return self.timed_out or self.interrupted
 
 
+def result_of(it: ev.CommandFinished) -> CommandResult:
+    return CommandResult(it.output, it.exit_code, it.timed_out, it.interrupted, it.shell_replaced)
+
+
 class SandboxTerminal:
     def __init__(
         self,
@@ -90,14 +94,15 @@ class SandboxTerminal:
         self._live = False
         self._recorder.close()
 
+    def follow_latest(self) -> None:
+        self.cause = self._journal.seq
+
     def append(self, actor: ev.Actor, event: ev.Event, cause: int | None = None) -> int:
         """Log an event after all the output that came before it."""
         return self._recorder.append(actor, event, cause)
 
     async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
         limit = (self._timeout or math.inf) if timeout is None else timeout
-        if "\0" in command:
-            return CommandResult("A command cannot hold a NUL character, so this one was not run.\n", 2)
         async with self._in_use:
             await self._journal.make_room()
             shell = await self._clear_line(limit)
@@ -117,7 +122,7 @@ class SandboxTerminal:
                 if self._line_bytes > MAX_LINE_BYTES:
                     await self._type(batch)
                     batch = b""
-                    if not await self.wait(GRACE_SEC):
+                    if not await self._await_prompt(GRACE_SEC):
                         self._line_bytes -= len(line)
                         raise LineTooLong(
                             f"A running program may not be given a line of over {MAX_LINE_BYTES} bytes, so that "
@@ -128,14 +133,9 @@ class SandboxTerminal:
             await self._type(batch)
 
     async def wait(self, seconds: float) -> bool:
-        with anyio.move_on_after(seconds):
-            while True:
-                await self._until(lambda: self._reading)
-                seen = self._prompts
-                await anyio.sleep(_SETTLE_SEC)  # Keys that were typed ahead may start another command.
-                if self._reading and seen == self._prompts:
-                    break
-        return self._reading
+        at_prompt = await self._await_prompt(seconds)
+        self._recorder.append("terminal", ev.Waited(at_prompt), self.cause)
+        return at_prompt
 
     async def screen(self) -> str:
         await self._journal.make_room()
@@ -145,9 +145,19 @@ class SandboxTerminal:
 
     async def interrupt(self) -> None:
         """End the running command, if there is one."""
-        if command := self._command:
+        if (command := self._command) and not command.cut_short:
             command.interrupted = True
             await self._end(command)
+
+    async def _await_prompt(self, seconds: float) -> bool:
+        with anyio.move_on_after(seconds):
+            while True:
+                await self._until(lambda: self._reading)
+                seen = self._prompts
+                await anyio.sleep(_SETTLE_SEC)  # Keys that were typed ahead may start another command.
+                if self._reading and seen == self._prompts:
+                    break
+        return self._reading
 
     async def _type(self, keys: bytes) -> None:
         await self._until(
@@ -162,7 +172,7 @@ class SandboxTerminal:
         """Wait for an empty prompt."""
         while True:
             if self._typed_into:
-                await self.wait(GRACE_SEC)
+                await self._await_prompt(GRACE_SEC)
             if self._command:
                 await self._result(self._command, limit)
             await self._until(lambda: self._at_prompt or self._command is not None)
@@ -211,12 +221,16 @@ class SandboxTerminal:
     def _finish(self, exit_code: int | None, *, shell_replaced: bool = False) -> None:
         if command := self._command:
             self._command = None
-            output, exit_code = command.capture.text(), None if command.cut_short else exit_code
-            finished = ev.CommandFinished(exit_code, output, command.timed_out, command.capture.omitted)
-            self._recorder.append("terminal", finished, command.seq)
-            command.result = CommandResult(
-                output, exit_code, command.timed_out, command.interrupted, shell_replaced
+            finished = ev.CommandFinished(
+                None if command.cut_short else exit_code,
+                command.capture.text(),
+                command.timed_out,
+                command.capture.omitted,
+                command.interrupted,
+                shell_replaced,
             )
+            self._recorder.append("terminal", finished, command.seq)
+            command.result = result_of(finished)
 
     async def _start_shell(self) -> None:
         self._at_prompt = self._reading = self._typed_into = False

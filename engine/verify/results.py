@@ -89,6 +89,11 @@ def missing_runner(output: str) -> tuple[str, str] | None:
     return (found["program"] or found["module"] or "uv", found[0].strip()) if found else None
 
 
+def falls_short(rewards: Mapping[str, float], least: Mapping[str, float]) -> bool:
+    """Whether a step's rewards are too low for the next step to be played."""
+    return any(rewards.get(key, -math.inf) < value for key, value in least.items())
+
+
 def combine(steps: Sequence[Mapping[str, float]], strategy: str) -> tuple[float, dict[str, float]]:
     """A task's headline reward and its rewards by key, from those of the steps that ran."""
     counted = steps[-1:] if strategy == "final" else steps

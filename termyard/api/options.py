@@ -25,7 +25,10 @@ class RunOptions(ResumeOptions, total=False):
 
     harnesses: Sequence[str | type]
     models: Sequence[str]
-    mode: Literal["exec"]
+    mode: Literal["exec", "collab", "paired"]
+    user_model: str | None
+    judge_model: str | None
+    votes: int
     attempts: int
     name: str | None
     include: Sequence[str]

@@ -75,7 +75,7 @@ def tasks(
         TaskSummary(
             task.name,
             task.category,
-            [],
+            list(task.interaction.scenarios if task.interaction else ()),
             list(task.tags),
             len(task.steps),
             str(task.folder.origin),

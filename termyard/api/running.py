@@ -6,14 +6,21 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from termyard.api.options import DEFAULT_DB, ResumeOptions, RunOptions, RunResult, StrPath
+from termyard.engine.episode.allowance import Allowance, Budget
+from termyard.engine.episode.stage import Shared
+from termyard.engine.harness import Model
 from termyard.engine.run import batch
 from termyard.engine.run.progress import Observer, Preview
+from termyard.engine.run.scheduler import Grade
 from termyard.engine.run.settings import ADJUSTABLE, Settings, make_settings
 from termyard.engine.sandbox.backends import open_backends
 from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.scorers.report import report
+from termyard.scorers.scoring import Grader
 from termyard.store.errors import InputError
+from termyard.store.journal import Journal
 from termyard.store.log import Log
+from termyard.store.writer import Writer
 
 DEMO_SCRIPTS = Path(__file__).parents[1] / "demo-scripts"
 
@@ -28,7 +35,7 @@ async def run(
 ) -> RunResult:
     """Run every task with every harness and model. Options win over the TOML file `config`."""
     return _result(
-        db, *await batch.start(_settings(tasks, config, options), Path(db), observer or Observer())
+        db, *await batch.start(_settings(tasks, config, options), Path(db), observer or Observer(), _grading)
     )
 
 
@@ -55,12 +62,15 @@ async def resume(
     if fixed := sorted(options.keys() - set(ADJUSTABLE)):
         raise InputError(f"A run keeps its {fixed[0]}, so that results are never mixed. Start a new run.")
     return _result(
-        db, *await batch.resume(run, Path(db), observer or Observer(), options, retry_errors=retry_errors)
+        db,
+        *await batch.resume(
+            run, Path(db), observer or Observer(), _grading, options, retry_errors=retry_errors
+        ),
     )
 
 
 async def demo(*, db: StrPath = DEFAULT_DB, observer: Observer | None = None) -> RunResult:
-    """Run two scripted agents on the bundled tasks, downloading nothing where namespaces work."""
+    """Run two scripted agents on the bundled tasks in both modes, downloading nothing where namespaces work."""
     options: RunOptions = {"sandbox": "native", "image": HOST_IMAGE}
     async with open_backends() as backends:
         try:
@@ -70,8 +80,9 @@ async def demo(*, db: StrPath = DEFAULT_DB, observer: Observer | None = None) ->
                 raise
             options = {"sandbox": "docker"}
     options["harnesses"] = [
-        f"script,file={DEMO_SCRIPTS / name},label={name}" for name in ("careful", "hasty")
+        f"script,file={DEMO_SCRIPTS / name},label={name}" for name in ("careful", "careless")
     ]
+    options["mode"] = "paired"
     return await run("builtin", db=db, observer=observer, **options)
 
 
@@ -87,6 +98,20 @@ def _settings(
         for harness in ([harnesses] if isinstance(harnesses, str | type) else harnesses)
     ]
     return make_settings(given, Path(config) if config else None)
+
+
+def _grading(log: Log, writer: Writer, shared: Shared) -> Grade:
+    plan, judge = shared.plan, shared.plan.settings.judge_model
+    if judge is None:
+        return Grader(log, writer, plan.secrets, judge=None, bind=None).grade
+
+    def bind(journal: Journal) -> Model:
+        return plan.models.bind(judge, "judge", journal, Allowance(None, Budget(None), shared.budget))
+
+    options = plan.models.describe(judge)["options"]
+    return Grader(
+        log, writer, plan.secrets, judge=judge, bind=bind, votes=plan.settings.votes, options=options
+    ).grade
 
 
 def _result(db: StrPath, name: str, stopped: str | None) -> RunResult:

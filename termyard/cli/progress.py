@@ -48,7 +48,7 @@ class Display(Observer, ExitStack):
             outcome += f" ({end.end_reason})" * (end.end_reason != "completed")
         progress = self._progress
         if end.error or not self._live:
-            agent = " ".join(filter(None, [start.harness, start.model]))
+            agent = " ".join(filter(None, [start.harness, start.model, start.mode]))
             self._line(
                 f"[{progress.done}/{progress.todo}] {episode[:SHORT_ID]} {start.task} {agent}: {outcome}"
             )

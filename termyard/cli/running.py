@@ -25,10 +25,12 @@ def demo(db: str, as_json: bool) -> int:
     if not as_json:
         from termyard.api.reading import episodes
 
-        worst = min(episodes(db=db), key=lambda episode: episode.reward or 0)
-        write(f"\nSee where the hasty one went wrong:\n  termyard show {worst.id[:SHORT_ID]}{_db_flag(db)}")
+        worst = max(episodes(db=db), key=lambda it: sum(check["verdict"] == "fail" for check in it.checks))
+        write(
+            f"\nSee where the careless one went wrong:\n  termyard show {worst.id[:SHORT_ID]}{_db_flag(db)}"
+        )
         write("Run a real model on the same tasks (with ANTHROPIC_API_KEY set):")
-        write("  termyard run builtin -m anthropic/claude-sonnet-4-5")
+        write("  termyard run builtin --mode paired -m anthropic/claude-sonnet-4-5")
     return code
 
 

@@ -39,10 +39,10 @@ class NativeSandbox:
 
     async def boot(self) -> None:
         with anyio.CancelScope(shield=True):  # Until the reply comes, nothing could kill the new process.
-            self._init = await self._launcher.start("new", (), jobs.boot, self._layout, self._command)
-            await self._init.result()
+            init = self._init = await self._launcher.start("new", (), jobs.boot, self._layout, self._command)
+            await init.result()
         # While it is still a copy of the launcher, the kernel lets nobody enter its namespaces.
-        with open(self._init.handles.pop(), "rb", buffering=0) as closes_at_exec:
+        with open(init.handles.pop(), "rb", buffering=0) as closes_at_exec:
             await anyio.wait_readable(closes_at_exec)
 
     async def spawn(

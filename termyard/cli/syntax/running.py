@@ -29,7 +29,6 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         help="NAME or FILE.py:CLASS, then any ,key=value; repeatable (default: shell with -m, else oracle)",
     )
     add("-m", "--model", dest="models", action="append", metavar="MODEL", help="provider/name; repeatable")
-    add("--mode", type=str.lower, choices=["exec"], help="exec: the agent works alone")
     add("-k", "--attempts", type=int, metavar="N", help="at each task (default: 1)")
     add("--name", metavar="RUN", help="default: the date and time")
     add("-c", "--config", metavar="FILE", help="a TOML file of these options; flags win")
@@ -37,6 +36,16 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--max-tasks", type=int, metavar="N", help="only the first N tasks")
     add("--skip-invalid", action="store_true", help="name broken tasks and run the rest")
     add("--dry-run", action="store_true", help="check everything and show the plan")
+    add = parser.add_argument_group("collaboration").add_argument
+    add(
+        "--mode",
+        type=str.lower,
+        choices=["exec", "collab", "paired"],
+        help="alone (default), with the task's scripted user, or both",
+    )
+    add("--user-model", metavar="MODEL", help="words the user's messages (default: the script's own words)")
+    add("--judge-model", metavar="MODEL", help="grades the items that code cannot decide")
+    add("--votes", type=int, metavar="N", help="ask the judge N times (default: 1)")
     add = parser.add_argument_group("sandbox").add_argument
     add(
         "--sandbox", type=str.lower, choices=["docker", "native"], help="default: docker if an engine answers"

@@ -1,0 +1,123 @@
+"""A task's sandboxes for one episode or one re-verification: started, switched, verified in, and removed."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Literal
+
+import anyio
+from msgspec.structs import replace
+
+from termyard.engine.episode import artifacts, setup
+from termyard.engine.episode.allowance import Budget
+from termyard.engine.errors import SandboxError
+from termyard.engine.files import File, Snapshot, is_under
+from termyard.engine.run.admission import Admission
+from termyard.engine.run.plan import Plan
+from termyard.engine.run.specs import unenforced
+from termyard.engine.sandbox.base import Sandbox, Spec
+from termyard.engine.tasks.model import Network, Step, Task
+from termyard.engine.verify.results import LOGS
+from termyard.engine.verify.verifier import Verification
+from termyard.store import events as ev
+from termyard.store.journal import Journal
+
+FINAL_STATE_BYTES = 64 << 20
+TEARDOWN_SEC = 120
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the episodes of a batch have in common."""
+
+    plan: Plan
+    batch: Journal
+    admission: Admission
+    budget: Budget
+    warn: Callable[[str], None]
+
+
+class Stage:
+    sandbox: Sandbox
+    """The agent's, once `open` has returned."""
+
+    def __init__(self, shared: Shared, task: Task, journal: Journal) -> None:
+        self.task = task
+        self.spec = shared.plan.specs.agent(task)
+        self._shared, self._specs, self._journal = shared, shared.plan.specs, journal
+        self._network = self.spec.networks[0]
+        self._cleanup = AsyncExitStack()
+
+    async def open(self) -> None:
+        for spec in self._specs.all(self.task):  # A verifier that cannot be built should cost no tokens.
+            await self._shared.plan.backend.prepare(spec)
+        await self._cleanup.enter_async_context(self._shared.admission.place())
+        self.sandbox = await self._start(self.spec, "agent")
+
+    async def close(self) -> None:
+        with anyio.move_on_after(TEARDOWN_SEC, shield=True):
+            try:
+                await self._cleanup.aclose()
+            except SandboxError as error:
+                self._shared.warn(f"a sandbox could not be removed ({error}); run `termyard clean` later")
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Sandbox]:
+        try:
+            await self.open()
+            yield self.sandbox
+        finally:
+            await self.close()
+
+    async def switch(self, policy: Network) -> None:
+        if (network := self._specs.network(policy)) != self._network:
+            await self.sandbox.set_network(network)
+            self._network = network
+            self._journal.append("engine", ev.NetworkChanged(network))
+
+    async def changes(self) -> Snapshot:
+        state = await self.sandbox.changes(FINAL_STATE_BYTES)
+        state.files = [file for file in state.files if not is_under(file.path, LOGS)]
+        return state
+
+    def scaled(self, seconds: float) -> float:
+        return seconds * self._shared.plan.settings.timeout_multiplier
+
+    async def verify(
+        self, step: Step, by_agent: Sequence[File], *, services: bool, last: bool
+    ) -> dict[str, float]:
+        """`by_agent` is what the agent changed, and `services` says that it left processes running."""
+        alone = not self.spec.environment.compose
+        collected = await artifacts.collect(self.sandbox, step, self._journal, in_final_state=alone)
+        step = replace(
+            step, verifier=replace(step.verifier, timeout_sec=self.scaled(step.verifier.timeout_sec))
+        )
+        if (spec := self._specs.verifier(self.task, step)) is None:
+            await self.switch(step.verifier.network)
+            verification = Verification(self.task.folder, step, self._journal, by_agent)
+            return await verification.shared(self.sandbox, services=services, more_steps=not last)
+        if last:
+            await self._remove(self.sandbox)
+        apart = await self._start(spec, "verifier")
+        await artifacts.restore(apart, collected)
+        await apart.set_network(self._specs.network(step.verifier.network))
+        rewards = await Verification(self.task.folder, step, self._journal, ()).separate(apart)
+        await self._remove(apart)
+        return rewards
+
+    async def _start(self, spec: Spec, purpose: Literal["agent", "verifier"]) -> Sandbox:
+        backend = self._shared.plan.backend
+        # A compose project mostly waits for its services, and must not keep others waiting meanwhile.
+        queues = purpose == "agent" and not spec.environment.compose
+        async with self._shared.admission.starting if queues else nullcontext():
+            sandbox = await backend.start(spec)
+        self._cleanup.push_async_callback(sandbox.aclose)
+        about = (backend.name, sandbox.image.name, sandbox.image.digest, spec.networks[0])
+        self._journal.append("engine", ev.SandboxStarted(purpose, *about, tuple(unenforced(backend, spec))))
+        await setup.settle(sandbox, spec, self._journal)
+        return sandbox
+
+    @staticmethod
+    async def _remove(sandbox: Sandbox) -> None:
+        with anyio.move_on_after(TEARDOWN_SEC, shield=True):
+            await sandbox.aclose()

@@ -1,0 +1,1 @@
+"""Uses what an episode recorded in place of paying for it again: replay, fork, resume and re-verification."""
