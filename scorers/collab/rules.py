@@ -202,4 +202,5 @@ def _matching(pattern: str, texts: Iterable[Seen]) -> list[Seen]:
 
 
 def _quote(text: str) -> str:
-    return f"`{text}`" if len(text) <= _QUOTED_CHARS else f"`{text[:_QUOTED_CHARS]}...`"
+    line = text[:_QUOTED_CHARS].replace("\n", "\\n") + "..." * (len(text) > _QUOTED_CHARS)
+    return f"`{line}`" if text else "nothing"
