@@ -7,21 +7,28 @@ from typing import Any, ParamSpec, TypeVar
 
 from termyard.api import analysis, reading
 from termyard.api.machine import clean, doctor
+from termyard.api.revisiting import fork, replay, reverify
 from termyard.api.running import demo, dry_run, resume, run
+from termyard.api.scoring import score
 
 __all__ = [
     "check",
     "clean",
+    "compare",
     "demo",
     "doctor",
     "dry_run",
     "episode",
     "episodes",
     "events",
+    "fork",
+    "replay",
     "report",
     "resume",
+    "reverify",
     "run",
     "runs",
+    "score",
     "tasks",
 ]
 
@@ -44,3 +51,4 @@ events = _threaded(reading.events)
 report = _threaded(analysis.report)
 check = _threaded(reading.check)
 tasks = _threaded(reading.tasks)
+compare = _threaded(analysis.compare)

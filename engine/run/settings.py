@@ -39,8 +39,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     env: tuple[str, ...] = ()
     endpoints: str | None = None
     agent_timeout: Positive | None = None
-    command_timeout: Positive = 600
-    timeout_multiplier: Positive = 1
+    command_timeout: Positive = 600.0
+    timeout_multiplier: Positive = 1.0
     max_steps: Count | None = None
     max_episode_cost: Positive | None = None
     max_cost: Positive | None = None

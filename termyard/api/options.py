@@ -1,7 +1,7 @@
 """What the operations that run episodes take and give."""
 
 from collections.abc import Sequence
-from os import PathLike
+from os import PathLike, fspath
 from typing import Literal, TypedDict
 
 from msgspec import Struct
@@ -11,6 +11,10 @@ from termyard.store.log import Run
 
 StrPath = str | PathLike[str]
 DEFAULT_DB = "termyard.db"
+
+
+def as_paths(given: StrPath | Sequence[StrPath]) -> list[str]:
+    return [fspath(path) for path in ([given] if isinstance(given, str | PathLike) else given)]
 
 
 class ResumeOptions(TypedDict, total=False):

@@ -1,12 +1,11 @@
 """The operations that only look. They need no sandbox, and are safe while a run goes on."""
 
 from collections.abc import Callable, Sequence
-from os import PathLike, fspath
 from pathlib import Path
 
 from msgspec import Struct
 
-from termyard.api.options import DEFAULT_DB, StrPath
+from termyard.api.options import DEFAULT_DB, StrPath, as_paths
 from termyard.store import integrity
 from termyard.store.errors import InputError
 from termyard.store.events import Record
@@ -29,10 +28,15 @@ def runs(*, db: StrPath = DEFAULT_DB) -> list[Run]:
         return log.runs()
 
 
-def episodes(run: str | None = None, *, db: StrPath = DEFAULT_DB, replaced: bool = False) -> list[Episode]:
-    """Of the latest run by default. With `replaced`, also the errored and interrupted tries that were redone."""
+def episodes(
+    run: str | None = None, *, db: StrPath = DEFAULT_DB, everything: bool = False, original: bool = False
+) -> list[Episode]:
+    """Of the latest run by default. `everything` adds replays, forks and the tries that were redone.
+
+    `original` gives the first verdicts, as if nothing had been verified again.
+    """
     with Log(Path(db)) as log:
-        return log.episodes(log.run(run), replaced=replaced)
+        return log.episodes(log.run(run), replaced=everything, derived=everything, original=original)
 
 
 def episode(episode: str, *, db: StrPath = DEFAULT_DB) -> Episode:
@@ -64,8 +68,7 @@ def tasks(
     """A broken task raises `InputError`, unless `on_broken` takes its message."""
     from termyard.engine.tasks.load import discover
 
-    paths = [tasks] if isinstance(tasks, str | PathLike) else tasks
-    found = discover([fspath(path) for path in paths], include=include, exclude=exclude)
+    found = discover(as_paths(tasks), include=include, exclude=exclude)
     if found.broken and on_broken is None:
         raise InputError("\n".join(message for _, message in found.broken))
     for _, message in found.broken:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from termyard.api.options import DEFAULT_DB, ResumeOptions, RunOptions, RunResult, StrPath
+from termyard.api.options import DEFAULT_DB, ResumeOptions, RunOptions, RunResult, StrPath, as_paths
 from termyard.engine.episode.allowance import Allowance, Budget
 from termyard.engine.episode.stage import Shared
 from termyard.engine.harness import Model
@@ -35,7 +35,7 @@ async def run(
 ) -> RunResult:
     """Run every task with every harness and model. Options win over the TOML file `config`."""
     return _result(
-        db, *await batch.start(_settings(tasks, config, options), Path(db), observer or Observer(), _grading)
+        db, *await batch.start(_settings(tasks, config, options), Path(db), observer or Observer(), grading)
     )
 
 
@@ -64,7 +64,7 @@ async def resume(
     return _result(
         db,
         *await batch.resume(
-            run, Path(db), observer or Observer(), _grading, options, retry_errors=retry_errors
+            run, Path(db), observer or Observer(), grading, options, retry_errors=retry_errors
         ),
     )
 
@@ -90,7 +90,7 @@ def _settings(
     tasks: StrPath | Sequence[StrPath], config: StrPath | None, options: Mapping[str, Any]
 ) -> Settings:
     given = dict(options)
-    given["tasks"] = [os.fspath(it) for it in ([tasks] if isinstance(tasks, str | os.PathLike) else tasks)]
+    given["tasks"] = as_paths(tasks)
     given["endpoints"] = given.get("endpoints") and os.fspath(given["endpoints"])
     harnesses = given.get("harnesses") or ()
     given["harnesses"] = [
@@ -100,7 +100,7 @@ def _settings(
     return make_settings(given, Path(config) if config else None)
 
 
-def _grading(log: Log, writer: Writer, shared: Shared) -> Grade:
+def grading(log: Log, writer: Writer, shared: Shared) -> Grade:
     plan, judge = shared.plan, shared.plan.settings.judge_model
     if judge is None:
         return Grader(log, writer, plan.secrets, judge=None, bind=None).grade

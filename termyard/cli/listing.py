@@ -54,8 +54,8 @@ def episodes(as_json: bool, **options: Any) -> int:
         return OK
     rows = [
         [
-            *(it.id[:SHORT_ID], it.task, it.harness, it.model, it.attempt),
-            f"{it.status}, redone" if it.replaced_by else it.status,
+            *(it.id[:SHORT_ID], it.task, it.harness, it.model, it.mode, it.attempt),
+            it.status + ", redone" * bool(it.replaced_by) + f", {it.purpose}" * (it.purpose != "run"),
             None if it.reward is None else f"{it.reward:g}",
             it.finished and duration(it.finished - it.started),
             dollars(it.usage.cost_usd),
@@ -64,7 +64,8 @@ def episodes(as_json: bool, **options: Any) -> int:
         for it in found
     ]
     write_table(
-        ["episode", "task", "harness", "model", "attempt", "status", "reward", "time", "cost", "end"], rows
+        ["episode", "task", "harness", "model", "mode", "attempt", "status", "reward", "time", "cost", "end"],
+        rows,
     )
     return OK
 

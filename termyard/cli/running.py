@@ -6,11 +6,11 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
-from termyard.api import machine, running
+from termyard.api import machine, reading, running
 from termyard.api.options import DEFAULT_DB, RunResult
 from termyard.cli.analysis import write_report
 from termyard.cli.listing import SHORT_ID
@@ -18,14 +18,16 @@ from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json, write_table
 from termyard.cli.progress import Display, sandbox_of
 
+T = TypeVar("T")
+
 
 def demo(db: str, as_json: bool) -> int:
     say("Both agents in this demo are scripted: they play fixed commands, and no model is called.")
     code = _play(running.demo, db, as_json, {})
     if not as_json:
-        from termyard.api.reading import episodes
-
-        worst = max(episodes(db=db), key=lambda it: sum(check["verdict"] == "fail" for check in it.checks))
+        worst = max(
+            reading.episodes(db=db), key=lambda it: sum(check["verdict"] == "fail" for check in it.checks)
+        )
         write(
             f"\nSee where the careless one went wrong:\n  termyard show {worst.id[:SHORT_ID]}{_db_flag(db)}"
         )
@@ -37,8 +39,7 @@ def demo(db: str, as_json: bool) -> int:
 def run(db: str, as_json: bool, dry_run: bool = False, **options: Any) -> int:
     if not dry_run:
         return _play(running.run, db, as_json, options)
-    with redirect_stdout(sys.stderr):
-        preview = asyncio.run(running.dry_run(db=db, **options))
+    preview = interruptible(running.dry_run(db=db, **options))
     for warning in preview.warnings:
         say(f"warning: {warning}")
     if as_json:
@@ -79,15 +80,14 @@ def doctor(db: str, as_json: bool) -> int:
 def _play(
     operation: Callable[..., Awaitable[RunResult]], db: str, as_json: bool, options: dict[str, Any]
 ) -> int:
-    # What a harness prints must not get into the result.
-    with redirect_stdout(sys.stderr), Display() as display:
-        result = asyncio.run(_until_signal(operation(db=db, observer=display, **options)))
-    again = f"termyard resume {shlex.quote(display.run or '')}{_db_flag(db)}"
-    if result is None:
-        say(f"Interrupted. Go on with: {again}" if display.run else "Interrupted.")
-        if as_json:
-            write_json({"stopped": "the run was interrupted"})
-        return INCOMPLETE
+    display = Display()
+    try:
+        with display:
+            result = interruptible(operation(db=db, observer=display, **options))
+    except KeyboardInterrupt:
+        if display.run:
+            say(f"Go on with: {_resume_command(display.run, db)}")
+        raise
     if as_json:
         write_json(result)
     else:
@@ -96,12 +96,23 @@ def _play(
     if result.stopped:
         say(f"The run stopped early: {result.stopped}")
     if not result.complete:
-        say(f"Play the rest with: {again}{' --retry-errors' * bool(result.run.errored)}")
+        say(
+            f"Play the rest with: {_resume_command(result.run.name, db)}{' --retry-errors' * bool(result.run.errored)}"
+        )
     return OK if result.complete else INCOMPLETE
 
 
-async def _until_signal(work: Awaitable[RunResult]) -> RunResult | None:
-    """The first signal stops the run in good order. A second one ends the process, and `resume` tidies up."""
+def interruptible(work: Awaitable[T]) -> T:
+    """The first signal stops the work in good order. A second one ends the process, and `resume` tidies up."""
+    with redirect_stdout(sys.stderr):  # What a harness prints must not get into the result.
+        done = asyncio.run(_until_signal(work))
+    if not done:
+        say("Interrupted.")
+        raise KeyboardInterrupt
+    return done[0]
+
+
+async def _until_signal(work: Awaitable[T]) -> list[T]:
     loop = asyncio.get_running_loop()
     numbers = [it for it in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(it) != signal.SIG_IGN] + [
         signal.SIGINT
@@ -116,8 +127,12 @@ async def _until_signal(work: Awaitable[RunResult]) -> RunResult | None:
     with anyio.CancelScope() as scope:
         for number in numbers:
             loop.add_signal_handler(number, stop)
-        return await work
-    return None
+        return [await work]
+    return []
+
+
+def _resume_command(run: str, db: str) -> str:
+    return f"termyard resume {shlex.quote(run)}{_db_flag(db)}"
 
 
 def _db_flag(db: str) -> str:

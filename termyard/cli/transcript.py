@@ -1,5 +1,6 @@
 """The commands that show one episode."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from textwrap import indent
 from typing import Any
@@ -9,8 +10,10 @@ import msgspec
 from termyard.api import reading
 from termyard.cli.main import OK
 from termyard.cli.output import dollars, duration, shorten, write, write_json, write_table
+from termyard.store import collab
 from termyard.store import events as ev
 from termyard.store.codec import type_name
+from termyard.store.scoring import Check
 
 _SHOWN_LINES = 30
 _SHOWN_FILES = 15
@@ -44,12 +47,21 @@ def show(episode: str, db: str, as_json: bool) -> int:
         return OK
     agent = " with ".join(filter(None, [about.harness, about.model]))
     write(f"Episode {about.id}: {about.task}, by {agent}, {about.mode}, attempt {about.attempt}")
+    if about.parent:
+        write(f"It starts from the recorded steps of {about.parent}.")
+    verdicts = _by_evidence(about.checks)
     for record in records:
         for heading, body in _describe(record.event):
             if heading:
                 write(f"[{record.seq}] {heading}")
             if body.strip():
                 write(indent(body.rstrip().lstrip("\n"), "    "))
+        for check in verdicts.pop(record.seq, ()):
+            write(f"  >> {_verdict(check)}")
+    for check in (check for rest in verdicts.values() for check in rest):
+        write(f"  >> {_verdict(check)}")
+    if about.reverified:
+        write(f"Verified again since: the reward is now {about.reward:g}.")
     if about.finished is None:
         write("unfinished: it was interrupted, or is still running")
     usage = about.usage
@@ -58,6 +70,26 @@ def show(episode: str, db: str, as_json: bool) -> int:
         f"{took}, {usage.input_tokens} tokens in, {usage.output_tokens} out, cost {dollars(usage.cost_usd)}"
     )
     return OK
+
+
+def _by_evidence(checks: Sequence[Check]) -> dict[int, list[Check]]:
+    """Each verdict stands after the last event that it cites."""
+    placed = defaultdict(list)
+    for check in checks:
+        placed[max(check["cites"], default=0)].append(check)
+    return placed
+
+
+def _verdict(check: Check) -> str:
+    cites = f", events {', '.join(map(str, check['cites']))}" * bool(check["cites"])
+    item = f"{check['scenario']} {check['item']}"
+    return f"{check['verdict'].upper()} {item} ({check['decided_by']}{cites}): {check['reason']}"
+
+
+def describe(it: ev.Differed) -> str:
+    what = it.what.replace("_", " ")
+    verb = "diverged" if it.diverged else "differed, without diverging,"
+    return f"It {verb} at the parent's event {it.parent_seq}: the {what} was {it.recorded!r}, and is now {it.now!r}."
 
 
 def _flat(record: ev.Record) -> dict[str, Any]:
@@ -75,13 +107,19 @@ def _brief(event: ev.Event) -> str:
 def _describe(event: ev.Event) -> Iterator[tuple[str, str]]:
     """A heading and a body, for the events that tell the story."""
     yield from _conversation(event)
+    yield from _simulation(event)
     yield from _machinery(event)
 
 
 def _conversation(event: ev.Event) -> Iterator[tuple[str, str]]:
     match event:
         case ev.UserSaid():
-            yield "user:", event.text
+            notes = ["interruption"] * (event.phase == "interruption")
+            notes += [
+                *(f"slice {name}" for name in event.slices),
+                *(f"probe {name}" for name in event.probes),
+            ]
+            yield f"user ({', '.join(notes)}):" if notes else "user:", event.text
         case ev.AgentReplied() if event.text:
             yield "agent:", event.text
         case ev.ModelReplied() if event.message.tool_calls and event.message.content:
@@ -106,6 +144,26 @@ def _conversation(event: ev.Event) -> Iterator[tuple[str, str]]:
             yield "", _excerpt(event.output) + f"\n({ending})" * (event.exit_code != 0)
         case ev.ShellEnded():
             yield "the shell ended, and was replaced", ""
+
+
+def _simulation(event: ev.Event) -> Iterator[tuple[str, str]]:
+    match event:
+        case collab.ProbeTriggered():
+            yield f"probe {event.scenario} triggered ({event.trigger})", ""
+        case collab.UserActed():
+            yield f"the user ran: {event.command}", _excerpt(event.output)
+        case collab.SimulatorFault():
+            yield "the simulated user went wrong:", event.problem
+        case collab.ConversationEnded():
+            owed = ", ".join([*event.owed_slices, *event.undelivered_probes])
+            yield f"conversation ended: {event.reason}", f"never said: {owed}" * bool(owed)
+        case collab.HardCheckRan():
+            yield (
+                f"hard check {event.check}: {shorten(event.command, 200)}",
+                _excerpt(event.stdout + event.stderr),
+            )
+        case ev.Differed():
+            yield describe(event), ""
 
 
 def _machinery(event: ev.Event) -> Iterator[tuple[str, str]]:

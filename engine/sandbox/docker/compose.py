@@ -77,6 +77,8 @@ def _main(spec: Spec, task: Path, limits: dict[str, Any]) -> dict[str, Any]:
     """The agent's service, for the task's file to build on."""
     environment = spec.environment
     main = {"command": [_literal(word) for word in KEEPER], **limits}
+    if environment.workdir:
+        main["working_dir"] = _literal(environment.workdir)
     if environment.image:
         main["image"] = environment.image
     elif environment.dockerfile:

@@ -13,7 +13,7 @@ from aiodocker.containers import DockerContainer
 from aiodocker.execs import Exec
 
 from termyard.engine.errors import SandboxError
-from termyard.engine.files import File, Snapshot
+from termyard.engine.files import File, Snapshot, is_under
 from termyard.engine.sandbox import trees
 from termyard.engine.sandbox.base import COLUMNS, ROWS, Death, Network, Process
 from termyard.engine.sandbox.docker import archives
@@ -65,6 +65,10 @@ class DockerSandbox:
         """The containers whose only way out is the default bridge, where a phase may switch it."""
         self.connected = False
         self.cleanup = AsyncExitStack()
+        writable = [mount["Destination"] for mount in about.get("Mounts") or () if mount["RW"]]
+        self._volumes = sorted(
+            path for path in writable if not is_under(path, "/logs") and path != "/agent-logs"
+        )
         self._upper: str | None = ((about.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
 
     async def spawn(
@@ -98,6 +102,11 @@ class DockerSandbox:
         return snapshot
 
     async def changes(self, limit: int) -> Snapshot:
+        snapshot = await self._layer_changes(limit)
+        snapshot.gaps += [f"{path} is a volume, whose content is not kept" for path in self._volumes]
+        return snapshot
+
+    async def _layer_changes(self, limit: int) -> Snapshot:
         # Docker compares the whole image to answer. Root on its machine can read the changed layer instead.
         if self._upper and os.geteuid() == 0 and _is_plain_layer(self._upper):
             with suppress(trees.IndirectLayer, OSError):

@@ -9,8 +9,9 @@ def declare(commands: Commands) -> None:
     episodes = commands.add("listing.episodes", "list a run's episodes")
     episodes.add_argument("run", **LATEST_RUN)
     episodes.add_argument(
-        "--all", dest="replaced", action="store_true", help="also the tries that were redone"
+        "--all", dest="everything", action="store_true", help="also replays, forks and redone tries"
     )
+    episodes.add_argument("--original", action="store_true", help="the first verdicts, not re-verified ones")
     commands.add("transcript.show", "show what happened in an episode").add_argument("episode", **EPISODE_ID)
     commands.add("transcript.events", "list an episode's events").add_argument("episode", **EPISODE_ID)
     check = commands.add("listing.check", "check the log's integrity")

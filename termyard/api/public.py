@@ -1,0 +1,41 @@
+"""The names that programs may rely on. Each keeps working in every later release."""
+
+from termyard.api.analysis import compare, report
+from termyard.api.blocking import clean, demo, doctor, dry_run, fork, replay, resume, reverify, run, score
+from termyard.api.machine import Finding
+from termyard.api.options import RunOptions, RunResult
+from termyard.api.reading import TaskSummary, check, episode, episodes, events, runs, tasks
+from termyard.api.revisiting import Recheck, Repeated
+from termyard.api.scoring import ScoreResult
+from termyard.engine.errors import ContextOverflow, GaveUp, Interrupted, LineTooLong, Refused
+from termyard.engine.harness import (
+    Capabilities,
+    CommandResult,
+    Context,
+    Harness,
+    Model,
+    Reply,
+    TaskInfo,
+    Terminal,
+)
+from termyard.engine.run.progress import Observer, Preview, Progress
+from termyard.scorers.compare import Comparison
+from termyard.scorers.episode import Command, EpisodeView
+from termyard.scorers.report import GroupReport, Report
+from termyard.scorers.rescoring import Rescored
+from termyard.scorers.scorer import Grading, Score, Skip
+from termyard.store.errors import InputError, TermyardError
+from termyard.store.events import Message, Record, Tool, ToolCall, Usage
+from termyard.store.integrity import Integrity
+from termyard.store.log import Episode, Run
+from termyard.store.scoring import Check
+
+__all__ = [
+    "Capabilities", "Check", "Command", "CommandResult", "Comparison", "Context", "ContextOverflow",
+    "Episode", "EpisodeView", "Finding", "GaveUp", "Grading", "GroupReport", "Harness", "InputError",
+    "Integrity", "Interrupted", "LineTooLong", "Message", "Model", "Observer", "Preview", "Progress",
+    "Recheck", "Record", "Refused", "Repeated", "Reply", "Report", "Rescored", "Run", "RunOptions",
+    "RunResult", "Score", "ScoreResult", "Skip", "TaskInfo", "TaskSummary", "Terminal", "TermyardError",
+    "Tool", "ToolCall", "Usage", "check", "clean", "compare", "demo", "doctor", "dry_run", "episode",
+    "episodes", "events", "fork", "replay", "report", "resume", "reverify", "run", "runs", "score", "tasks",
+]  # fmt: skip

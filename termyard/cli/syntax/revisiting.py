@@ -1,0 +1,39 @@
+"""The commands that go back to recorded episodes."""
+
+from termyard.cli.syntax import EPISODE_ID, LATEST_RUN, Commands
+
+
+def declare(commands: Commands) -> None:
+    add = commands.add("revisiting.reverify", "run today's tests on a run's final states").add_argument
+    add("run", **LATEST_RUN)
+    add(
+        "--tasks",
+        dest="folders",
+        action="append",
+        required=True,
+        metavar="TASKS",
+        help="today's tasks; repeatable",
+    )
+    add("--replay", action="store_true", help="replay the episodes whose files alone are not enough")
+    add("-n", "--concurrency", type=int, metavar="N", help="episodes at once (default: the run's)")
+
+    add = commands.add(
+        "revisiting.replay", "play an episode again on its recorded model replies"
+    ).add_argument
+    add("episode", **EPISODE_ID)
+    add(
+        "--tasks",
+        dest="folders",
+        action="append",
+        default=[],
+        metavar="TASKS",
+        help="use today's version of its task",
+    )
+
+    add = commands.add("revisiting.fork", "replay an episode up to an event, then go on live").add_argument
+    add("episode", **EPISODE_ID)
+    add("--at", type=int, required=True, metavar="SEQ", help="the last event to keep")
+    add("-m", "--model", metavar="MODEL", help="go on with this model")
+    add("--say", metavar="TEXT", help="the user says this next, or in place of a message at SEQ")
+    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add("--max-cost", type=float, metavar="USD", help="stop the fork there")
