@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from termyard.cli.syntax import Commands, analysis, reading, revisiting, running, scoring
+from termyard.cli.syntax import Commands, analysis, forge, reading, revisiting, running, scoring
 from termyard.store.errors import TermyardError
 
 OK, INCOMPLETE, BAD_INPUT = 0, 1, 2
@@ -60,6 +60,6 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
     )
     commands = Commands(parser)
-    for area in (running, reading, analysis, scoring, revisiting):
+    for area in (running, reading, analysis, scoring, revisiting, forge):
         area.declare(commands)
     return parser

@@ -8,8 +8,15 @@ EPISODE_ID: dict[str, Any] = {"metavar": "EPISODE", "help": "its id, or the star
 
 
 class Commands:
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._commands = parser.add_subparsers(metavar="COMMAND")
+    def __init__(self, parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+        self._commands = parser.add_subparsers(metavar="COMMAND", required=required)
+
+    def group(self, name: str, summary: str) -> "Commands":
+        """A command that only holds further commands."""
+        parser = self._commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        return Commands(parser, required=True)
 
     def add(self, handler: str, summary: str, *, db: bool = True) -> argparse.ArgumentParser:
         """`handler` is MODULE.FUNCTION under `termyard.cli`, and the function names the command."""

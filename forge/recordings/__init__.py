@@ -1,0 +1,1 @@
+"""Terminal recordings: fetching them, reading their commands, and screening them without a model."""
