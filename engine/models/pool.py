@@ -56,7 +56,8 @@ class Models:
             for name, route in self._routes.items():
                 # Rate limits belong to the account at an address, whichever wire format reaches it.
                 gate = gates.setdefault((route.base_url, route.key_variable), Gate(self._concurrency))
-                self._lines[name] = Line(route, self._provider(route), gate, self._tariff(name))
+                key = self._keys[route.key_variable] if route.key_variable else None
+                self._lines[name] = Line(route, self._provider(route), gate, self._tariff(name), key)
         except BaseException:
             await self.__aexit__()
             raise
@@ -71,6 +72,10 @@ class Models:
     def bind(self, name: str, role: ModelRole, journal: Journal, meter: Meter) -> Model:
         """Call this once for each episode and role."""
         return RecordedModel(self._lines[name], role, journal, meter)
+
+    def line(self, name: str) -> Line:
+        """For a gateway, which makes its own requests."""
+        return self._lines[name]
 
     def _tariff(self, name: str) -> Tariff:
         if name not in self._tariffs:

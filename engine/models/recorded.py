@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import anyio
@@ -59,6 +59,7 @@ class Line:
     provider: Provider
     gate: Gate
     tariff: Tariff
+    key: str | None = field(default=None, repr=False)
 
 
 class RecordedModel:

@@ -1,0 +1,1 @@
+"""The endpoint that an agent CLI takes for its provider."""
