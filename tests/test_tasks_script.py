@@ -33,6 +33,8 @@ def probe(**keys):
         ('{"opening": {"intent": "\\ud800"}}', "half of a surrogate pair"),
         ("[" * 100_000, "nested deeper"),
         ("[]", "the content is a list. Make it an object"),
+        (" ", "the file is empty"),
+        ("```json\n{}\n```", "Markdown fence"),
         ("{}", "opening is missing"),
         ({"turns": [{}]}, "turns is a list of fixed turns"),
         ({"info_slices": [SLICE | {"fallback_turn": "soon"}]}, "info_slices[0].fallback_turn is 'soon'"),

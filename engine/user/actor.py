@@ -70,6 +70,7 @@ class ScriptedUser:
         self._held_typed: list[str] = []
         self._cause: int | None = None
         self._looked_after = self._last_finished = 0
+        self._stirred = anyio.Event()
         self._present = True
         self.gates = any(p.live and p.live.before_command for p in self._script.probes.values())
         """Whether commands must wait for `holds`."""
@@ -126,14 +127,15 @@ class ScriptedUser:
     def _hear(self, record: ev.Record) -> None:
         for scenario in self._watch.hear(record, self._armed()):
             self._fire(scenario, record.seq)
-            if self._watch.running:
-                self._actors.start_soon(self._cut_in, self._watch.running)
+            self._stirred.set()  # Output may be logged outside any task, where none can be started.
         match record.event:
             case ev.CommandStarted():
-                for scenario, seconds in self._watch.timed(self._armed()):
-                    self._actors.start_soon(self._cut_in_after, seconds, scenario, record.seq)
+                if waits := self._watch.waits(self._armed()):
+                    self._stirred, first = anyio.Event(), min(waits, key=waits.__getitem__)
+                    self._actors.start_soon(self._follow, record.seq, first, waits[first], self._stirred)
             case ev.CommandFinished():
                 self._last_finished = record.seq
+                self._stirred.set()
             case ev.CommandHeld(command, typed=True):
                 self._held_typed.append(command)
             case ev.AgentReplied(text):
@@ -151,15 +153,16 @@ class ScriptedUser:
         while self._unlogged:
             self._cause = self._journal.append("user", *self._unlogged.pop(0))
 
-    async def _cut_in_after(self, seconds: float, scenario: str, started: int) -> None:
-        await anyio.sleep(seconds)
-        if self._watch.running == started:
+    async def _follow(self, started: int, scenario: str, seconds: float, stirred: anyio.Event) -> None:
+        """End a running command once a trigger is met, or once this probe has waited for so many seconds."""
+        with anyio.move_on_after(seconds):
+            await stirred.wait()
+        if self._watch.running != started:
+            return
+        if not stirred.is_set():
             self._fire(scenario, started)
-            await self._cut_in(started)
-
-    async def _cut_in(self, started: int) -> None:
         self._log_triggers()
-        if self._watch.running == started and self.interrupting:
+        if self.interrupting:
             try:
                 await self._interrupt()
             except EpisodeError as error:
@@ -201,7 +204,11 @@ class ScriptedUser:
             text += f"\n\n(I stopped this command, so it did not run: {command[:200]})"
         self._held_typed.clear()
         self._voice.sent(speech)
-        self._state = replace(machine.after(self._script, self._state, move), fired=fired_since)
+        self._state = machine.after(self._script, self._state, move)
+        armed = dict(
+            self._armed()
+        )  # A typed command may have met a trigger while the words were being found.
+        self._state = replace(self._state, fired=tuple(name for name in fired_since if name in armed))
         said = ev.UserSaid(text, move.phase, move.slices, move.delivers)
         return self._journal.append("user", said, self._cause), text
 

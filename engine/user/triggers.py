@@ -1,5 +1,6 @@
 """Which triggers the terminal's events meet."""
 
+import math
 from collections.abc import Sequence
 
 from termyard.engine.tasks.patterns import found
@@ -40,15 +41,13 @@ class Watch:
                 self.running = None
         return [name for name, probe in armed if probe.live and self._meets(probe.live, event)]
 
-    def timed(self, armed: Armed) -> list[tuple[str, float]]:
-        """The probes that go off if the command is still running after so many seconds."""
-        return [
-            (name, trigger.after_sec or RUNNING_SEC)
+    def waits(self, armed: Armed) -> dict[str, float]:
+        """The probes that may end the running command, each with the seconds after which it does."""
+        return {
+            name: math.inf if trigger.on_output else trigger.after_sec or RUNNING_SEC
             for name, probe in armed
-            if (trigger := probe.live)
-            and not trigger.on_output
-            and _has(trigger.while_running, self._command)
-        ]
+            if (trigger := probe.live) and _has(trigger.while_running, self._command)
+        }
 
     def _meets(self, trigger: Trigger, event: Event) -> bool:
         match event:
