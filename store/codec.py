@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from termyard.store import collab, events, scoring
+from termyard.store import collab, events, forging, scoring
 from termyard.store.errors import LogError
 from termyard.store.events import Event
 
@@ -15,7 +15,7 @@ SPILL_BYTES = 8192
 
 EVENT_TYPES: dict[str, type[Event]] = {
     str(cls.__struct_config__.tag): cls
-    for module in (events, collab, scoring)
+    for module in (events, collab, scoring, forging)
     for cls in vars(module).values()
     if isinstance(cls, type) and issubclass(cls, Event) and cls is not Event
 }
@@ -66,18 +66,18 @@ def encode(event: Event, keep: Callable[[bytes], str]) -> str:
 
 def decode(row: Row, blob: Callable[[str], bytes]) -> Event:
     cls = EVENT_TYPES.get(row.type)
-    if cls is None or row.version > cls.version:
-        raise LogError(f"Event {row.seq} of {row.stream} ({row.type}) is from a newer termyard. Upgrade.")
     try:
+        if cls is None or row.version > cls.version:
+            raise LogError(f"Event {row.seq} of {row.stream} ({row.type}) is from a newer termyard. Upgrade.")
         if row.version == cls.version and '"blobs":' not in row.body:
             return _DECODERS[row.type].decode(row.body)
         fields = msgspec.json.decode(row.body, type=dict[str, Any])
-        for name, digest in fields.pop("blobs", {}).items():
+        for name, digest in msgspec.convert(fields.pop("blobs", {}), dict[str, str]).items():
             fields[name] = msgspec.json.decode(blob(digest))
         for version in range(row.version, cls.version):
             fields = UPCASTS[row.type, version](fields)
         return msgspec.convert(fields, cls)
-    except (msgspec.DecodeError, KeyError) as error:
+    except (msgspec.DecodeError, KeyError, TypeError) as error:
         raise LogError(
             f"Event {row.seq} of {row.stream} is damaged ({error}). Run `termyard check`."
         ) from error

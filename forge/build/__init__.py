@@ -1,0 +1,1 @@
+"""From terminal recordings to validated tasks."""

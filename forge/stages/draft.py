@@ -1,0 +1,140 @@
+"""A task in the making, and its form on disk."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from termyard.forge.stages.job import Job, digest
+from termyard.store.errors import InputError
+
+WORKDIR = "/app"
+_STAMP = ".forged"
+"""Holds a hash of the files as the forge wrote them, by which it tells whether someone has edited them."""
+
+
+class Draft(Struct, frozen=True, kw_only=True):
+    name: str
+    image: str
+    """The task's image, or with a Dockerfile the one that it starts from."""
+    instruction: str = ""
+    solution: str = ""
+    """A bash script. It starts in /app."""
+    checks: str = ""
+    """Bash that defines `test_*` functions. Each runs under `set -e`, and passes by returning 0."""
+    dockerfile: str | None = None
+    files: dict[str, str] = {}
+    """Text files that the agent starts with, by their path under /app. The forge adds the line that copies them."""
+    partials: tuple[str, ...] = ()
+    """Incomplete solutions, which the checks must fail."""
+    online: bool = False
+    """Whether the solution needs a network."""
+    category: str = "other"
+    tags: tuple[str, ...] = ()
+    provenance: dict[str, Any] = {}
+    """Becomes `[metadata.forge]`: strings, numbers, booleans and lists of them."""
+
+
+def slug(text: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", text.lower(), re.ASCII))[:60].strip("-") or "task"
+
+
+def bad_path(path: str) -> bool:
+    """Whether a model may not give a file this name."""
+    parts = path.split("/")
+    reserved = parts[0].lower() in ("dockerfile", "docker-compose.yaml", "docker-compose.yml")
+    return reserved or not path.isprintable() or any(p in ("", ".", "..") or len(p) > 60 for p in parts)
+
+
+def task_files(draft: Draft) -> dict[str, str]:
+    files = {
+        "task.toml": _task_toml(draft),
+        "instruction.md": draft.instruction.strip() + "\n",
+        "solution/solve.sh": _script(draft.solution),
+        "tests/test.sh": Path(__file__).with_name("test.sh").read_text(),
+        "tests/checks.sh": draft.checks.strip() + "\n",
+    }
+    files |= {f"solution/partial/{n}.sh": _script(text) for n, text in enumerate(draft.partials, 1)}
+    inputs = {path: text for path, text in draft.files.items() if not bad_path(path)}
+    if draft.dockerfile is None:
+        return files | {f"environment/{path}": text for path, text in inputs.items()}
+    copy = f"COPY files/ {WORKDIR}/\n" if inputs else ""
+    files["environment/Dockerfile"] = f"{draft.dockerfile.strip()}\nWORKDIR {WORKDIR}\n{copy}"
+    return files | {f"environment/files/{path}": text for path, text in inputs.items()}
+
+
+def write_task(draft: Draft, folder: Path) -> None:
+    (folder / "environment").mkdir(parents=True)
+    for name, text in task_files(draft).items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode(errors="replace"))
+        path.chmod(0o755 if text.startswith("#!") else 0o644)
+
+
+@contextmanager
+def on_disk(draft: Draft) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="termyard-forge-") as holder:
+        write_task(draft, Path(holder, draft.name))
+        yield Path(holder, draft.name)
+
+
+def publish(job: Job, draft: Draft) -> None:
+    """Put the task into the output folder, whole or not at all. It replaces only what the forge left untouched."""
+    target = job.shop.out / draft.name
+    job.task = str(target)
+    try:
+        if os.path.lexists(target) and not _untouched(target):
+            job.note = "kept as it is, since it was edited or not made by the forge"
+            return
+        with tempfile.TemporaryDirectory(prefix=".forge-", dir=job.shop.out) as holder:
+            fresh = Path(holder, "new")
+            write_task(draft, fresh)
+            (fresh / _STAMP).write_text(stamp := _fingerprint(fresh))
+            if target.exists() and _fingerprint(target) == stamp:
+                return
+            if target.exists():
+                shutil.move(target, Path(holder, "old"))
+            fresh.rename(target)
+    except OSError as error:
+        raise InputError(f"{target}: {error.strerror}. Mend that, and run the command again.") from None
+
+
+def _untouched(folder: Path) -> bool:
+    stamp = folder / _STAMP
+    return not folder.is_symlink() and stamp.is_file() and stamp.read_bytes() == _fingerprint(folder).encode()
+
+
+def _fingerprint(folder: Path) -> str:
+    entries = [path for path in sorted(folder.rglob("*")) if path != folder / _STAMP]
+    return digest([(os.fsencode(p.relative_to(folder)), p.is_file() and p.read_bytes()) for p in entries])
+
+
+def _script(text: str) -> str:
+    return ("" if text.startswith("#!") else "#!/bin/bash\nset -e\n") + text.rstrip("\n") + "\n"
+
+
+def _task_toml(draft: Draft) -> str:
+    environment = {"workdir": WORKDIR, "network_mode": "public" if draft.online else "no-network"}
+    tables: dict[str, dict[str, Any]] = {
+        "metadata": {"category": draft.category, "tags": draft.tags},
+        "metadata.forge": draft.provenance,
+        "environment": ({} if draft.dockerfile else {"docker_image": draft.image}) | environment,
+        "agent": {"timeout_sec": 900},
+        "verifier": {"timeout_sec": 120},
+    }
+    lines = ['schema_version = "1.4"']
+    for name, table in tables.items():
+        lines += ["", f"[{name}]", *(f"{key} = {_toml(it)}" for key, it in table.items() if it is not None)]
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

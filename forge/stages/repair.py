@@ -1,0 +1,104 @@
+"""Tries a draft, and has the model mend it a bounded number of times. No verdict is ever the model's."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from termyard.engine.errors import EpisodeError
+from termyard.engine.sandbox.base import HOST_IMAGE
+from termyard.forge.stages.draft import Draft
+from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.rules import breach
+from termyard.forge.stages.trial import open_sandbox, solve
+from termyard.store.forging import RepairAsked
+
+FORM = """\
+A task has these parts.
+- instruction: the goal and the end state, with every path and format that the checks rely on. Never steps or commands.
+- solution: a bash script that runs under `set -e`, starts in /app and needs no terminal.
+- checks: bash that defines functions named test_*. Each runs under `set -e` with no network, and looks only at the \
+final state. Each must fail before any work is done, and pass for every correct solution, however it was reached.
+- dockerfile: installs real programs, and has no COPY or ADD. No stand-ins for programs or modules, and no results.
+- files: text files that the work starts from, by their path relative to /app. Never results."""
+_BRIEF = f"""You repair a task for terminal agents, given the problems that trials of it found.
+{FORM}
+Give the whole new text of each part that you change, and leave the others out. Do not make the task easier. \
+If a partial solution passed, make the checks stricter. If it cannot be repaired, say why in give_up."""
+_PARTS = ("instruction", "solution", "checks", "dockerfile", "files")
+
+
+class Flaw(NamedTuple):
+    reason: str
+    detail: str
+
+
+class Repair(Struct, frozen=True):
+    """Replace parts of the task."""
+
+    instruction: str | None = None
+    solution: str | None = None
+    checks: str | None = None
+    dockerfile: str | None = None
+    files: dict[str, str] | None = None
+    give_up: str | None = None
+
+
+Examine = Callable[[Job, Draft], Awaitable[Sequence[Flaw]]]
+
+
+async def refine(job: Job, draft: Draft, examine: Examine | None = None) -> Draft:
+    """The draft once `examine` finds no flaw in it. By default it must build, be solved and pass `validate`."""
+    repairs = job.shop.options.repairs if job.has_model else 0
+    while flaws := await (examine or validation_flaws)(job, draft):
+        if not repairs:
+            after = f" (after {job.shop.options.repairs} repairs)" if job.has_model else ""
+            raise Drop(flaws[0].reason, flaws[0].detail + after)
+        draft, repairs = await repair(job, draft, flaws), repairs - 1
+    return draft
+
+
+async def repair(job: Job, draft: Draft, flaws: Sequence[Flaw]) -> Draft:
+    """One round. The partial solutions are not the model's to change, since the checks must catch them."""
+    problems = tuple(f"{flaw.reason}: {flaw.detail}" for flaw in flaws[:10])
+    job.journal.append("engine", RepairAsked(job.stage, problems))
+    shown = {part: getattr(draft, part) for part in (*_PARTS, "image", "partials")}
+    reply = await job.ask(
+        Repair,
+        _BRIEF,
+        msgspec.json.encode(shown).decode(),
+        logs="Problems:\n" + "\n".join(problem[:4000] for problem in problems),
+        check=lambda reply: None if reply.give_up else objection(job, _apply(draft, reply)),
+    )
+    if reply.give_up:
+        raise Drop(flaws[0].reason, f"{flaws[0].detail} (the model gave up: {reply.give_up})")
+    return _apply(draft, reply)
+
+
+def objection(job: Job, draft: Draft) -> str | None:
+    """What makes a model's draft unacceptable before any trial. It suits `Job.ask`'s `check`."""
+    if draft.dockerfile and job.shop.image == HOST_IMAGE:
+        return "nothing can be built or installed here. Leave out the Dockerfile."
+    return breach(draft)
+
+
+def _apply(draft: Draft, reply: Repair) -> Draft:
+    return replace(draft, **{part: new for part in _PARTS if (new := getattr(reply, part))})
+
+
+async def replay_flaws(job: Job, draft: Draft) -> list[Flaw]:
+    """Build the environment and run the solution in it."""
+    try:
+        async with open_sandbox(job, draft) as sandbox:
+            failure = await solve(job, sandbox, draft)
+    except EpisodeError as error:
+        if error.kind != "image" or draft.dockerfile is None:
+            raise
+        return [Flaw("build failed", str(error))]
+    return [Flaw("replay failed", failure)] if failure else []
+
+
+async def validation_flaws(job: Job, draft: Draft) -> list[Flaw]:
+    return await replay_flaws(job, draft)
