@@ -5,14 +5,17 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import analysis, reading
+from termyard.api import analysis, harnesses, reading
+from termyard.api.harnesses import check_harness
 from termyard.api.machine import clean, doctor
 from termyard.api.revisiting import fork, replay, reverify
 from termyard.api.running import demo, dry_run, resume, run
 from termyard.api.scoring import score
+from termyard.api.validation import validate
 
 __all__ = [
     "check",
+    "check_harness",
     "clean",
     "compare",
     "demo",
@@ -22,6 +25,8 @@ __all__ = [
     "episodes",
     "events",
     "fork",
+    "list_harnesses",
+    "new_harness",
     "replay",
     "report",
     "resume",
@@ -30,6 +35,7 @@ __all__ = [
     "runs",
     "score",
     "tasks",
+    "validate",
 ]
 
 _P = ParamSpec("_P")
@@ -51,4 +57,6 @@ events = _threaded(reading.events)
 report = _threaded(analysis.report)
 check = _threaded(reading.check)
 tasks = _threaded(reading.tasks)
+list_harnesses = _threaded(harnesses.list_harnesses)
+new_harness = _threaded(harnesses.new_harness)
 compare = _threaded(analysis.compare)

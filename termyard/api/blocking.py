@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import machine, revisiting, running, scoring
+from termyard.api import harnesses, machine, revisiting, running, scoring, validation
 from termyard.store.errors import InputError
 
 P = ParamSpec("P")
@@ -30,7 +30,9 @@ resume = _blocking(running.resume)
 demo = _blocking(running.demo)
 clean = _blocking(machine.clean)
 doctor = _blocking(machine.doctor)
+check_harness = _blocking(harnesses.check_harness)
 score = _blocking(scoring.score)
 reverify = _blocking(revisiting.reverify)
 replay = _blocking(revisiting.replay)
 fork = _blocking(revisiting.fork)
+validate = _blocking(validation.validate)

@@ -1,7 +1,21 @@
 """The names that programs may rely on. Each keeps working in every later release."""
 
 from termyard.api.analysis import compare, report
-from termyard.api.blocking import clean, demo, doctor, dry_run, fork, replay, resume, reverify, run, score
+from termyard.api.blocking import (
+    check_harness,
+    clean,
+    demo,
+    doctor,
+    dry_run,
+    fork,
+    replay,
+    resume,
+    reverify,
+    run,
+    score,
+    validate,
+)
+from termyard.api.harnesses import Conformance, HarnessSummary, list_harnesses, new_harness
 from termyard.api.machine import Finding
 from termyard.api.options import RunOptions, RunResult
 from termyard.api.reading import TaskSummary, check, episode, episodes, events, runs, tasks
@@ -19,6 +33,7 @@ from termyard.engine.harness import (
     Terminal,
 )
 from termyard.engine.run.progress import Observer, Preview, Progress
+from termyard.forge.validation.verdict import Validation
 from termyard.scorers.compare import Comparison
 from termyard.scorers.episode import Command, EpisodeView
 from termyard.scorers.report import GroupReport, Report
@@ -31,11 +46,71 @@ from termyard.store.log import Episode, Run
 from termyard.store.scoring import Check
 
 __all__ = [
-    "Capabilities", "Check", "Command", "CommandResult", "Comparison", "Context", "ContextOverflow",
-    "Episode", "EpisodeView", "Finding", "GaveUp", "Grading", "GroupReport", "Harness", "InputError",
-    "Integrity", "Interrupted", "LineTooLong", "Message", "Model", "Observer", "Preview", "Progress",
-    "Recheck", "Record", "Refused", "Repeated", "Reply", "Report", "Rescored", "Run", "RunOptions",
-    "RunResult", "Score", "ScoreResult", "Skip", "TaskInfo", "TaskSummary", "Terminal", "TermyardError",
-    "Tool", "ToolCall", "Usage", "check", "clean", "compare", "demo", "doctor", "dry_run", "episode",
-    "episodes", "events", "fork", "replay", "report", "resume", "reverify", "run", "runs", "score", "tasks",
+    "Capabilities",
+    "Check",
+    "Command",
+    "CommandResult",
+    "Comparison",
+    "Conformance",
+    "Context",
+    "ContextOverflow",
+    "Episode",
+    "EpisodeView",
+    "Finding",
+    "GaveUp",
+    "Grading",
+    "GroupReport",
+    "Harness",
+    "HarnessSummary",
+    "InputError",
+    "Integrity",
+    "Interrupted",
+    "LineTooLong",
+    "Message",
+    "Model",
+    "Observer",
+    "Preview",
+    "Progress",
+    "Recheck",
+    "Record",
+    "Refused",
+    "Repeated",
+    "Reply",
+    "Report",
+    "Rescored",
+    "Run",
+    "RunOptions",
+    "RunResult",
+    "Score",
+    "ScoreResult",
+    "Skip",
+    "TaskInfo",
+    "TaskSummary",
+    "Terminal",
+    "TermyardError",
+    "Tool",
+    "ToolCall",
+    "Usage",
+    "check",
+    "check_harness",
+    "clean",
+    "compare",
+    "demo",
+    "doctor",
+    "dry_run",
+    "episode",
+    "episodes",
+    "events",
+    "fork",
+    "list_harnesses",
+    "new_harness",
+    "replay",
+    "report",
+    "resume",
+    "reverify",
+    "run",
+    "runs",
+    "score",
+    "tasks",
+    "Validation", "validate",
 ]  # fmt: skip

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from termyard.cli.syntax import Commands, analysis, forge, reading, revisiting, running, scoring
+from termyard.cli.syntax import (
+    Commands,
+    analysis,
+    forge,
+    harnesses,
+    reading,
+    revisiting,
+    running,
+    scoring,
+    validation,
+)
 from termyard.store.errors import TermyardError
 
 OK, INCOMPLETE, BAD_INPUT = 0, 1, 2
@@ -60,6 +70,6 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
     )
     commands = Commands(parser)
-    for area in (running, reading, analysis, scoring, revisiting, forge):
+    for area in (running, reading, analysis, scoring, revisiting, harnesses, validation, forge):
         area.declare(commands)
     return parser
