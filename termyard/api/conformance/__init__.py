@@ -1,0 +1,1 @@
+"""The suite behind `termyard harness check`: real sandboxes, and a scripted model."""

@@ -1,0 +1,116 @@
+"""The operations for those who write harnesses."""
+
+import inspect
+import re
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from string import Template
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from msgspec import Struct
+
+from termyard.api.options import RunOptions, StrPath
+from termyard.engine import plugins
+from termyard.engine.harness import Capabilities
+from termyard.engine.sandbox.backends import open_backends
+from termyard.engine.sandbox.base import HOST_IMAGE
+from termyard.store.errors import InputError
+
+_TEMPLATE = Path(__file__).parents[1] / "harness-template"
+
+
+class HarnessSummary(Struct, frozen=True):
+    name: str
+    package: str | None
+    summary: str
+    capabilities: Capabilities | None
+    error: str | None = None
+    """Why it cannot be imported."""
+
+
+class Conformance(Struct, frozen=True):
+    check: str
+    verdict: Literal["pass", "fail", "unsupported"]
+    """`unsupported` if the harness declares that it cannot."""
+    detail: str = ""
+    episode: str | None = None
+
+
+def list_harnesses() -> list[HarnessSummary]:
+    """Those that `-a NAME` can load. A broken one is listed with its error."""
+    return [_summary(point) for point in sorted(entry_points(group=plugins.GROUP), key=lambda it: it.name)]
+
+
+def new_harness(name: str, *, out: StrPath | None = None) -> Path:
+    """Write a package that holds a working harness, its entry point and a test. Return its folder."""
+    name = name.lower()
+    if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 64:
+        raise InputError(
+            f"{name!r} cannot name a harness. Use up to 64 letters, digits and hyphens, such as my-agent."
+        )
+    if name in map(str.lower, plugins.harness_names()):
+        raise InputError(f"There is a harness named {name} already. Choose another name.")
+    folder, module = Path(out or name).expanduser(), f"termyard_{name.replace('-', '_')}"
+    files = {
+        "pyproject.toml": "pyproject.toml.in",
+        f"{module}/__init__.py": "agent.py.in",
+        "tests/test_conformance.py": "test.py.in",
+    }
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Name another folder with --out.")
+        for path, source in files.items():
+            text = Template((_TEMPLATE / source).read_text()).substitute(name=name, module=module)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot be written ({error.strerror}). Name another folder with --out."
+        ) from None
+    return folder
+
+
+async def check_harness(
+    harness: str,
+    *,
+    sandbox: Literal["docker", "native"] | None = None,
+    image: str | None = None,
+    db: StrPath | None = None,
+) -> list[Conformance]:
+    """Try a harness, named as for `-a`, against a scripted model. The episodes are kept only in a given `db`."""
+    from termyard.api.conformance.suite import run_suite
+
+    kind = plugins.load_harness(harness, Path.cwd())
+    if kind.capabilities.model == "unused":
+        raise InputError(f"The harness {harness} uses no model, so the scripted model cannot drive it.")
+    if not image and sandbox != "docker" and (sandbox or await _namespaces_work()):
+        sandbox, image = "native", HOST_IMAGE
+    with TemporaryDirectory(prefix="termyard-check-") as scratch:
+        log = Path(db) if db else Path(scratch, "log.db")
+        return await run_suite(harness, kind, Path(scratch), log, RunOptions(sandbox=sandbox, image=image))
+
+
+async def _namespaces_work() -> bool:
+    async with open_backends() as backends:
+        try:
+            await backends.native()
+        except InputError:
+            return False
+    return True
+
+
+def _summary(point: EntryPoint) -> HarnessSummary:
+    package = point.dist and f"{point.dist.name} {point.dist.version}"
+    try:
+        cls = point.load()
+    except (Exception, SystemExit) as error:
+        return HarnessSummary(point.name, package, "", None, f"{type(error).__name__}: {error}")
+    about = cls.__doc__ or getattr(inspect.getmodule(cls), "__doc__", None) or ""
+    capabilities = getattr(cls, "capabilities", Capabilities())
+    return HarnessSummary(
+        point.name,
+        package,
+        about.strip().partition("\n")[0],
+        capabilities if isinstance(capabilities, Capabilities) else None,
+    )

@@ -1,0 +1,55 @@
+"""The commands for those who write harnesses."""
+
+import shlex
+from typing import Any
+
+from termyard.api import harnesses
+from termyard.cli.listing import SHORT_ID
+from termyard.cli.main import INCOMPLETE, OK
+from termyard.cli.output import say, write, write_json, write_table
+
+
+def list_(as_json: bool) -> int:
+    found = harnesses.list_harnesses()
+    if as_json:
+        write_json(found)
+        return OK
+    rows = [
+        [
+            it.name,
+            it.package,
+            it.capabilities and it.capabilities.model,
+            it.summary or (it.error and f"Broken: {it.error}"),
+        ]
+        for it in found
+    ]
+    write_table(["name", "package", "model", "about"], rows)
+    return OK
+
+
+def new(as_json: bool, name: str, out: str | None = None) -> int:
+    folder = harnesses.new_harness(name, out=out).absolute()
+    if as_json:
+        write_json({"name": name.lower(), "path": str(folder)})
+    else:
+        write(f"Wrote {folder}. Install it beside termyard, and check it:")
+        write(f"  pip install -e {shlex.quote(str(folder))}\n  termyard harness check {name.lower()}")
+    return OK
+
+
+def check(as_json: bool, harness: str, **options: Any) -> int:
+    from termyard.cli.running import interruptible
+
+    say(f"Checking {harness} against a scripted model. No provider is called.")
+    found = interruptible(harnesses.check_harness(harness, **options))
+    failed = [it for it in found if it.verdict == "fail"]
+    if as_json:
+        write_json(found)
+    else:
+        for it in found:
+            write(f"{it.verdict:<13}{it.check:<14}{it.detail}".rstrip())
+    if failed and failed[0].episode and "db" in options:
+        say(f"See it with: termyard show {failed[0].episode[:SHORT_ID]} --db {shlex.quote(options['db'])}")
+    elif failed:
+        say("Add --db FILE to keep the episodes, and look at them with `termyard show`.")
+    return INCOMPLETE if failed else OK
