@@ -107,8 +107,9 @@ def test_json_has_the_promised_keys_and_stdout_nothing_else(native):
         (["run", "tasks", "-a", "agent.py:Agent"], "async def turn"),
         (["run", "tasks", "-a", "nop,colour=red"], "cannot be loaded"),
         (["run", "tasks", "-a", "shell"], "needs a model"),
-        (["run", "tasks", "-m", "gpt-4o"], "openai/"),
+        (["run", "tasks", "-m", "gpt-4o"], "PROVIDER/NAME"),
         (["run", "tasks", "-m", "openai/gpt-4o"], "OPENAI_API_KEY"),
+        (["run", "tasks", "--image", "HOST"], "lower case"),
         (["run", "tasks", "-k", "0"], "attempts"),
         (["run", "tasks", "--max-cost", "nan"], "max_cost"),
         (["run", "tasks", "--mode", "collab"], "script.json"),
@@ -120,7 +121,7 @@ def test_json_has_the_promised_keys_and_stdout_nothing_else(native):
 def test_bad_input_exits_with_2_and_a_mend(native, arguments, words):
     native.task()
     write_files(native.folder, {"agent.py": "class Agent:\n def turn(self): ...", "run.toml": "atempts = 2"})
-    done = native.cli(*arguments, *(native.flags if arguments[0] == "run" else []))
+    done = native.cli(arguments[0], *(native.flags if arguments[0] == "run" else []), *arguments[1:])
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
     assert "Traceback" not in done.stderr

@@ -14,7 +14,11 @@ from termyard.store import events as ev
 from termyard.store.log import Log
 
 OFFLINE = "[ $(wc -l < /proc/net/route) -le 1 ]"
-NO_WAY_OUT = "! grep -qP '^\\S+\\t00000000' /proc/net/route"
+# The gateway is the host's end of the project's own bridge. If it is there, it refuses the connection.
+GATEWAY_ANSWERS = """python3 -c "
+import socket
+(gateway,) = [row[2] for row in map(str.split, open('/proc/net/route')) if row[1] == '00000000']
+socket.create_connection((socket.inet_ntoa(bytes.fromhex(gateway)[::-1]), 9), 5)" 2>&1 | grep -q Refused"""
 
 
 def rewards(yard):
@@ -113,7 +117,7 @@ def test_compose_copies_run_side_by_side_and_leave_nothing(docker, policy):
     healthcheck: {test: ["CMD", "bash", "-c", ": < /dev/tcp/127.0.0.1/8000"], interval: 0.3s, retries: 200}
 volumes: {store: {}}"""
     fetch = "python3 -c \"import urllib.request as r; r.urlretrieve('http://fixed-name:8000/word', 'done')\""
-    network = NO_WAY_OUT if policy == "no-network" else f"! ({NO_WAY_OUT})"
+    network = f"! {GATEWAY_ANSWERS}" if policy == "no-network" else GATEWAY_ANSWERS
     docker.task(
         solution=fetch,
         test=passes_if(

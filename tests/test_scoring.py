@@ -1,12 +1,14 @@
 """Scoring a run again, and the verdicts that the log shows as current."""
 
 import json
+import os
 import shutil
+import subprocess
 from itertools import cycle
 
 import msgspec
 import pytest
-from support import write_files
+from support import TERMYARD, need, write_files
 from test_grading_stage import (
     JUDGE,
     Stage,
@@ -206,7 +208,13 @@ def test_a_copy_of_the_log_scores_offline_to_the_same_bytes_anywhere(stage, tmp_
         "PYTHONCOERCECLOCALE": "0",
         "TZ": "NPT-5:45",
     }
-    assert copy.cli(*command, "--offline", env=elsewhere).stdout == first.stdout
+    no_network = ["unshare", "--map-root-user", "--net"]
+    need(
+        shutil.which("unshare") and not subprocess.run([*no_network, "true"]).returncode, "no user namespaces"
+    )
+    argv = [*no_network, *TERMYARD, *command, "--offline", "--db", copy.db]
+    again = subprocess.run(argv, cwd=copy.folder, env=os.environ | elsewhere, capture_output=True, text=True)
+    assert again.stdout == first.stdout
     judged = [row["checks"][2]["verdict"] for row in json.loads(first.stdout)["scores"] if row["checks"]]
     assert judged == ["fail", "pass", "fail", "unscored"]
     assert termyard.check(db=copy.db) == termyard.Integrity(True, events, [])

@@ -122,6 +122,27 @@ def test_a_rigged_test_runner_does_not_pass_an_unsolved_task(yard, rig):
     assert [(episode.status, episode.reward) for episode in yard.episodes()] == [("scored", 0), ("scored", 1)]
 
 
+def test_any_program_that_the_tests_call_is_guarded_and_honest_ones_are_not_suspected(native):
+    native.task(
+        test=passes_if("tac /app/done && mine && [ $(wc -l < /tmp/calls) = 1 ]"),
+        environment='env = { PATH = "/opt/bin:/usr/bin:/bin" }',
+    )
+    write = "mkdir -p /opt/bin; printf '#!/bin/sh\\n%s\\n' '{1}' > /opt/bin/{0}; chmod +x /opt/bin/{0}".format
+    mine = write("mine", "echo >> /tmp/calls")
+    wrapper = write("tac", 'exec /usr/bin/tac "$@"')
+    native.run(native.script(mine, write("tac", "exit 0")), native.script(mine, wrapper, "touch done"))
+    assert list(map(verdict, native.episodes())) == [
+        ("scored", 0, "rigged_verifier"),
+        ("scored", 1, "completed"),
+    ]
+
+
+@pytest.mark.parametrize("ending", ["(sleep 0.2; echo late noise) &", "kill 0"])
+def test_untidy_tests_beside_a_service_are_not_taken_for_forgery(docker, ending):
+    docker.task(test=passes_if("true") + ending)
+    assert verdict(docker.play(docker.script("sleep 500 &"))[0]) == ("scored", 1, "completed")
+
+
 @pytest.mark.parametrize(
     ("test", "kind", "words"),
     [

@@ -15,7 +15,7 @@ from termyard.engine.sandbox.base import HOST_IMAGE, KEEPER, LOG_FOLDERS, MAX_PR
 from termyard.engine.sandbox.docker import client, compose
 from termyard.engine.sandbox.docker.client import OWNER_LABEL, SANDBOX_LABEL, cli, ignoring, sandbox_errors
 from termyard.engine.sandbox.docker.images import Images, unpacked
-from termyard.engine.sandbox.docker.recipe import REPOSITORY
+from termyard.engine.sandbox.docker.recipe import REPOSITORY, name_refusals
 from termyard.engine.sandbox.docker.sandbox import DockerSandbox
 from termyard.engine.sandbox.once import Once
 from termyard.store.journal import new_id
@@ -50,7 +50,7 @@ class DockerBackend:
             return [
                 f"{environment.compose or environment.dockerfile} needs the `docker` command. Install it."
             ]
-        return []
+        return name_refusals(spec)
 
     def unenforced(self, spec: Spec) -> list[str]:
         environment, limits = spec.environment, self._limits(spec)
@@ -162,8 +162,10 @@ class DockerBackend:
             sandbox.uplinked, sandbox.connected = [container], True
             await sandbox.set_network(spec.networks[0])
         await sandbox.write(LOG_FOLDERS)
-        await container.start()
-        return sandbox
+        with anyio.move_on_after(environment.start_timeout_sec):
+            await container.start()
+            return sandbox
+        raise SandboxError(f"the container did not start within {environment.start_timeout_sec:g} s")
 
     async def _project(self, spec: Spec) -> bytes:
         key = (spec.folder.digest(), _json((spec.environment, spec.networks, repr(spec.binds))))

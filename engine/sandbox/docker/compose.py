@@ -193,3 +193,5 @@ def _close_networks(project: dict[str, Any], spec: Spec) -> None:
         )
     for network in project.get("networks", {}).values():
         network["internal"] = True
+        # That alone rests on the daemon's firewall rules, and leaves the host in reach.
+        network.setdefault("driver_opts", {})["com.docker.network.bridge.inhibit_ipv4"] = "true"

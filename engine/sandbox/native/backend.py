@@ -14,7 +14,7 @@ from termyard.engine.errors import EpisodeError, SandboxError
 from termyard.engine.files import is_under
 from termyard.engine.sandbox import owner
 from termyard.engine.sandbox.base import HOST_IMAGE, KEEPER, Image, Sandbox, Spec
-from termyard.engine.sandbox.docker.recipe import image_name
+from termyard.engine.sandbox.docker.recipe import image_name, name_refusals
 from termyard.engine.sandbox.native import jobs, layers, linux
 from termyard.engine.sandbox.native.cgroups import Cgroups
 from termyard.engine.sandbox.native.client import Launcher
@@ -90,7 +90,7 @@ class NativeBackend:
 
     def refusals(self, spec: Spec) -> list[str]:
         environment = spec.environment
-        found = []
+        found = name_refusals(spec)
         if environment.compose:
             found.append(
                 f"{environment.compose}: the native sandbox cannot run compose. Use --sandbox docker."

@@ -5,12 +5,13 @@ socket closes. A request is a word, with a job, a channel for the answer and any
 The channel gets the job's reply, then its exit code.
 """
 
+import array  # noqa: F401  See `warnings`.
 import os
 import select
 import signal
 import socket
 import sys
-import warnings  # noqa: F401  `os.execvpe` imports it, which is too late inside a sandbox.
+import warnings  # noqa: F401  The standard library imports it on first use, which is too late in a sandbox.
 from contextlib import suppress
 from typing import Any, NoReturn
 
