@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from termyard.engine.models.endpoints import Wire
 from termyard.engine.tasks.model import McpServer, Solution
 from termyard.store.events import Message, StopReason, Tool, Usage
 
@@ -94,6 +95,14 @@ class Capabilities(Struct, frozen=True, kw_only=True):
 
     model: Literal["required", "optional", "unused"] = "optional"
     solution: bool = False
+    wires: tuple[Wire, ...] = ()
+    """The wire formats that it speaks, if it calls the model with a client of its own."""
+    commands: bool = True
+    """Its commands are logged, and one can be held back or ended."""
+    live_output: bool = True
+    """A command's output is seen while it runs."""
+    memory: bool = True
+    """It keeps its own conversation from one turn to the next."""
 
 
 class Harness(Protocol):

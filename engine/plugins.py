@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from termyard.engine.episode.site import Resident
 from termyard.engine.harness import Capabilities, Harness
 from termyard.store.errors import InputError
 
@@ -30,6 +31,8 @@ class HarnessKind:
     capabilities: Capabilities
     digest: str
     """Of the user's files that it came from, so that a run never mixes two versions."""
+    resident: bool = False
+    """It is a `Resident`: a program with its own tools and model client."""
 
 
 def harness_names() -> list[str]:
@@ -56,7 +59,12 @@ def load_harness(spec: str, base: Path) -> HarnessKind:
         raise InputError(
             f"The harness {spec}: make `capabilities` a `termyard.Capabilities(...)`, or remove it."
         )
-    return HarnessKind(label, lambda: cls(**deepcopy(options)), capabilities, _digest(sources))
+    digest = _digest(sources)
+    if package := getattr(trial, "package", None) if isinstance(trial, Resident) else None:
+        digest += f" {package}"
+    return HarnessKind(
+        label, lambda: cls(**deepcopy(options)), capabilities, digest, isinstance(trial, Resident)
+    )
 
 
 def parse_spec(spec: str) -> tuple[str, str, dict[str, Any]]:

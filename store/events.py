@@ -231,6 +231,22 @@ class StepStarted(Event, frozen=True, tag="step.started"):
     name: str
 
 
+class ProgramStarted(Event, frozen=True, tag="program.started"):
+    """The agent is a program of its own. `model` is the name by which it asks for its model."""
+
+    package: str
+    package_version: str | None
+    wire: Literal["openai", "openai-responses", "anthropic", "gemini"]
+    model: str
+
+
+class ProbeWeakened(Event, frozen=True, tag="probe.weakened"):
+    """This harness cannot receive the probe as it was designed."""
+
+    scenario: str
+    reason: str
+
+
 class UserSaid(Event, frozen=True, tag="user.said"):
     text: str
     phase: Literal["instruction", "opening", "dialogue", "interruption", "closing"] = "instruction"

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import anyio
@@ -11,7 +11,6 @@ from termyard.engine.episode.context import AgentContext
 from termyard.engine.episode.user import User
 from termyard.engine.errors import ContextOverflow, EpisodeError, GaveUp, Interrupted, Refused, RunStopped
 from termyard.engine.harness import Harness
-from termyard.engine.plugins import HarnessKind
 from termyard.engine.terminal.terminal import SandboxTerminal
 from termyard.store.collab import TurnInterrupted
 from termyard.store.errors import LogError, TermyardError, first_error
@@ -22,9 +21,9 @@ STOP_SEC = 10
 
 
 class Agent:
-    def __init__(self, kind: HarnessKind, context: AgentContext, terminal: SandboxTerminal) -> None:
+    def __init__(self, make: Callable[[], Harness], context: AgentContext, terminal: SandboxTerminal) -> None:
         self.context = context
-        self._kind, self._terminal = kind, terminal
+        self._make, self._terminal = make, terminal
         self._harness: Harness | None = None
 
     async def work(self, user: User, seconds: float | None) -> tuple[EndReason, str]:
@@ -64,7 +63,7 @@ class Agent:
     async def _start(self) -> Harness:
         allowance = self.context.allowance
         with allowance.working(START_SEC), _harness_errors():
-            self._harness = self._kind.make()
+            self._harness = self._make()
             await self._call_optional(self._harness, "start")
         if allowance.reached or self._harness is None:
             raise EpisodeError("harness", f"the harness did not start within its limits ({START_SEC} s)")

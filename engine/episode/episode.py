@@ -1,7 +1,9 @@
 """Plays one episode: for each step the conversation, the final state and the verifier; then the seal."""
 
+import dataclasses
 import os
 import traceback
+from typing import cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,13 +14,15 @@ from termyard.engine.episode.agent import Agent
 from termyard.engine.episode.allowance import Allowance, Budget
 from termyard.engine.episode.blame import agents_damage
 from termyard.engine.episode.context import AgentContext
+from termyard.engine.episode.site import Resident, Site, Workplace
 from termyard.engine.episode.stage import Shared, Stage
 from termyard.engine.episode.user import Instructor, User
 from termyard.engine.errors import EpisodeError, Forfeit, RunStopped
 from termyard.engine.files import File
-from termyard.engine.harness import Model, TaskInfo, Terminal
+from termyard.engine.harness import Harness, Model, TaskInfo, Terminal
 from termyard.engine.replay.players import Interjection, TapedModel, TapedTerminal
 from termyard.engine.replay.tape import Tape
+from termyard.engine.run.fit import spoken_wire, weakened_probes
 from termyard.engine.stored import store_files
 from termyard.engine.tasks import variables
 from termyard.engine.tasks.model import Step
@@ -44,6 +48,7 @@ class Episode:
             plan.settings.max_steps, Budget(plan.settings.max_episode_cost), shared.budget
         )
         self._scripted: ScriptedUser | None = None
+        self._resident: Resident | None = None
 
     async def play(self) -> ev.EpisodeFinished:
         """However it ends, the episode is sealed and its sandboxes go. Returns once that is on disk."""
@@ -67,7 +72,28 @@ class Episode:
         return self._journal.secrets.mask_event(finished)
 
     async def _play(self, actors: TaskGroup) -> ev.EpisodeFinished:
+        if self._kind.resident:
+            self._resident = cast(Resident, self._kind.make())
+            async with self._resident.attached(self._site(actors)) as (mounts, endpoint):
+                await self._stage.open(mounts, endpoint)
+                return await self._perform(actors)
         await self._stage.open()
+        return await self._perform(actors)
+
+    def _site(self, actors: TaskGroup) -> Site:
+        tape, models, name = self._tape, self._shared.plan.models, str(self._started.model)
+        shared = (self._journal, self._allowance, actors, tape)
+        if tape and tape.purpose == "replay":
+            if tape.program is None:
+                raise EpisodeError(
+                    "harness", "the recorded agent never started, so there is nothing to replay"
+                )
+            return Site(*shared, None, tape.program.wire, tape.program.model)
+        line = models.line(name)
+        route = replace(line.route, wire=spoken_wire(self._kind, name, models))
+        return Site(*shared, dataclasses.replace(line, route=route), route.wire, route.model)
+
+    async def _perform(self, actors: TaskGroup) -> ev.EpisodeFinished:
         terminal, agent = self._cast(actors)
         try:
             return await self._play_steps(terminal, agent)
@@ -92,7 +118,7 @@ class Episode:
                 journal,
                 actors,
                 model=voice,
-                interrupt=lambda: terminal.interrupt(),
+                interrupt=lambda: self._interrupt(terminal),
                 on_failure=allowance.fail,
             )
         terminal: SandboxTerminal = SandboxTerminal(
@@ -110,7 +136,13 @@ class Episode:
         model = self._model(self._started.model, "agent", allowance)
         info = TaskInfo(self._task.name, self._task.mcp_servers, self._task.skills_dir)
         context = AgentContext(agents_terminal, model, info, allowance, on_reply=terminal.follow_latest)
-        return terminal, Agent(self._kind, context, terminal)
+        make = (lambda: cast(Harness, self._resident)) if self._resident else self._kind.make
+        return terminal, Agent(make, context, terminal)
+
+    async def _interrupt(self, terminal: SandboxTerminal) -> None:
+        if self._resident:
+            await self._resident.cut_in()
+        await terminal.interrupt()
 
     def _model(self, name: str | None, role: ev.ModelRole, allowance: Allowance) -> Model | None:
         if name is None:
@@ -135,8 +167,10 @@ class Episode:
                 user = Interjection(user, self._tape, journal)
             await terminal.start(step.user)
             seconds = self._settings.agent_timeout or (step.timeout_sec and stage.scaled(step.timeout_sec))
+            if self._resident:
+                self._resident.move_in(Workplace(stage.sandbox, step.user, terminal, agent.context))
             reason, detail = await agent.work(user, seconds)
-            if last:
+            if last or self._resident:
                 await agent.stop()
             left_running = await terminal.stop()
             terminal.append("engine", ev.AgentStopped(reason, detail, tuple(left_running)))
@@ -160,6 +194,8 @@ class Episode:
         await setup.begin_step(stage.sandbox, folder, step, self._journal, environment.start_timeout_sec)
         if self._scripted:
             await self._scripted.arrive()
+            for weakened in weakened_probes(self._task, self._kind.capabilities):
+                self._journal.append("engine", weakened)
         if self._kind.capabilities.solution and (solution := step.solution):
             await stage.sandbox.write([file for pair in solution.files for file in folder.files(*pair)])
             resolved = replace(solution, env=variables.resolve(solution.env, os.environ))

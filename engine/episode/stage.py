@@ -1,8 +1,9 @@
 """A task's sandboxes for one episode or one re-verification: started, switched, verified in, and removed."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import anyio
@@ -15,7 +16,7 @@ from termyard.engine.files import File, Snapshot, is_under
 from termyard.engine.run.admission import Admission
 from termyard.engine.run.plan import Plan
 from termyard.engine.run.specs import unenforced
-from termyard.engine.sandbox.base import Sandbox, Spec
+from termyard.engine.sandbox.base import ENDPOINT, OWN_FOLDER, Sandbox, Spec
 from termyard.engine.tasks.model import Network, Step, Task
 from termyard.engine.verify.results import LOGS
 from termyard.engine.verify.verifier import Verification
@@ -47,12 +48,14 @@ class Stage:
         self._shared, self._specs, self._journal = shared, shared.plan.specs, journal
         self._network = self.spec.networks[0]
         self._cleanup = AsyncExitStack()
+        self._attached = False
 
-    async def open(self) -> None:
+    async def open(self, mounts: Mapping[str, Path] = {}, endpoint: Path | None = None) -> None:
+        self._attached = bool(mounts)
         for spec in self._specs.all(self.task):  # A verifier that cannot be built should cost no tokens.
             await self._shared.plan.backend.prepare(spec)
         await self._cleanup.enter_async_context(self._shared.admission.place())
-        self.sandbox = await self._start(self.spec, "agent")
+        self.sandbox = await self._start(replace(self.spec, mounts=dict(mounts), endpoint=endpoint), "agent")
 
     async def close(self) -> None:
         with anyio.move_on_after(TEARDOWN_SEC, shield=True):
@@ -77,7 +80,8 @@ class Stage:
 
     async def changes(self) -> Snapshot:
         state = await self.sandbox.changes(FINAL_STATE_BYTES)
-        state.files = [file for file in state.files if not is_under(file.path, LOGS)]
+        ours = (LOGS, OWN_FOLDER, ENDPOINT) if self._attached else (LOGS,)
+        state.files = [file for file in state.files if not any(is_under(file.path, it) for it in ours)]
         return state
 
     def scaled(self, seconds: float) -> float:

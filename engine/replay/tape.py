@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from termyard.engine.episode.allowance import Allowance
 from termyard.engine.errors import Diverged
@@ -44,6 +45,7 @@ class Tape:
         self._tracks: dict[Track, deque[Move]] = defaultdict(deque)
         self._stops = [record.event for record in records if isinstance(record.event, ev.AgentStopped)]
         self._step = 0
+        self.program = next((it.event for it in records if isinstance(it.event, ev.ProgramStarted)), None)
         outcomes = {it.cause: it for it in records if isinstance(it.event, ev.CommandFinished)}
         step, before = 0, 0.0
         for record in records:
@@ -82,6 +84,18 @@ class Tape:
         while moves and moves[0].step < self._step:
             moves.popleft()
         return moves.popleft() if moves and moves[0].step == self._step else None
+
+    async def next_reply(self) -> ev.ModelReplied | ev.ModelFailed | None:
+        """For an agent with a model client of its own. None once the recording has ended."""
+        match (move := self.next("agent")) and move.event:
+            case ev.ModelReplied() as reply:
+                if self.purpose != "replay":
+                    self._allowance.charge_recorded(reply.replayed or reply.usage, reply.seconds)
+                return replace(reply, message=self.unmasked(reply.message))
+            case ev.ModelFailed() as failure:
+                return failure
+        self.run_out("agent")
+        return None
 
     def run_out(self, track: Track) -> None:
         """The agent wants more than was recorded. Where the recorded agent was stopped, this one is too."""

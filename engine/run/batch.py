@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from termyard.engine.episode.allowance import Budget
+from termyard.engine.episode.site import Resident
 from termyard.engine.episode.stage import Shared
 from termyard.engine.errors import SandboxError
 from termyard.engine.run.admission import Admission
@@ -81,6 +82,9 @@ async def open_batch(
             journal.append("engine", ev.Warned(message))
             observer.warned(plan.secrets.mask_text(message))
 
+    for kind in plan.harnesses.values():
+        if kind.resident:
+            await cast(Resident, kind.make()).install(observer.warned)
     with suppress(SandboxError):
         await plan.backend.sweep()
     journal.append("engine", ev.BatchStarted(run, version("termyard")))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from termyard.engine import plugins
 from termyard.engine.models.pool import Models
 from termyard.engine.plugins import HarnessKind
+from termyard.engine.run.fit import spoken_wire
 from termyard.engine.run.settings import Settings
 from termyard.engine.run.specs import Specs, unenforced
 from termyard.engine.sandbox.backends import Backends
@@ -79,6 +81,8 @@ async def make_plan(
     )
     if not offline:
         _check_models(settings, models)
+        for kind, name in product(harnesses.values(), settings.models):
+            spoken_wire(kind, name, models)
     needs_solution = any(kind.capabilities.solution for kind in harnesses.values())
     passed_in = dict(map(_passed_variable, settings.env))
     sound, broken, from_host = [], [message for _, message in found.broken], dict(passed_in)

@@ -15,6 +15,8 @@ Network = Literal["none", "public", "host"]
 
 HOST_IMAGE = "host"
 ENDPOINT = "/run/termyard.sock"
+OWN_FOLDER = "/run/termyard"
+"""For the files of an agent that runs inside. They are no part of the final state."""
 MAX_PROCESSES = 4096
 COLUMNS, ROWS = 160, 40
 LOG_FOLDERS = tuple(

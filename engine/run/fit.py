@@ -1,0 +1,59 @@
+"""Whether a harness fits a model, and a script's probes."""
+
+from collections.abc import Iterator
+
+from termyard.engine.harness import Capabilities
+from termyard.engine.models.endpoints import Wire
+from termyard.engine.models.pool import Models
+from termyard.engine.plugins import HarnessKind
+from termyard.engine.tasks.model import Task
+from termyard.engine.tasks.script import Probe
+from termyard.store.errors import InputError
+from termyard.store.events import ProbeWeakened
+
+_FORMATS: dict[Wire, str] = {
+    "openai": "OpenAI Chat Completions",
+    "openai-responses": "OpenAI Responses",
+    "anthropic": "Anthropic Messages",
+    "gemini": "Gemini",
+}
+
+
+def spoken_wire(kind: HarnessKind, model: str, models: Models) -> Wire:
+    """The format in which this harness will call this model. Raises InputError if there is none."""
+    about, wires = models.describe(model), kind.capabilities.wires
+    wire: Wire = about["wire"]
+    if not wires or wire in wires:
+        return wire
+    # OpenAI serves both of its formats at one address. Options are written for one of them.
+    if (
+        wire == "openai"
+        and "openai-responses" in wires
+        and model.startswith("openai/")
+        and not about["options"]
+    ):
+        return "openai-responses"
+    raise InputError(
+        f"The harness {kind.label} speaks {' or '.join(_FORMATS[it] for it in wires)}, and the model {model} "
+        f"is served as {_FORMATS[wire]}. termyard does not translate between them. Use -m {wires[0]}/NAME, or "
+        f'an endpoint with wire = "{wires[0]}".'
+    )
+
+
+def weakened_probes(task: Task, capabilities: Capabilities) -> Iterator[ProbeWeakened]:
+    for scenario, probe in task.interaction.script.probes.items() if task.interaction else ():
+        if reason := _weakness(probe, capabilities):
+            yield ProbeWeakened(scenario, reason)
+
+
+def _weakness(probe: Probe, can: Capabilities) -> str | None:
+    trigger = probe.live
+    if trigger and not can.commands:
+        return f"the harness does not show its commands, which {trigger.keys[0]} needs"
+    if not can.commands and any(item.rule or item.requires for item in probe.checklist):
+        return "the harness does not show its commands, which its rules need"
+    if trigger and trigger.while_running and trigger.on_output and not can.live_output:
+        return "the harness shows a command's output only once it has ended"
+    if probe.spoken and not can.memory:
+        return "the harness starts afresh at each message, with the earlier ones as text"
+    return None

@@ -1,0 +1,1 @@
+"""Agent CLIs as harnesses: the runtime that they share, and an adapter for each."""

@@ -1,0 +1,241 @@
+"""What all adapters share. The gateway sees every reply before the CLI does, so that is where the user cuts in."""
+
+import json
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import anyio
+
+from termyard.engine.episode.site import Site, Workplace
+from termyard.engine.errors import ContextOverflow, EpisodeError, Interrupted, Refused
+from termyard.engine.harness import Capabilities, CommandResult, Context, Reply
+from termyard.engine.models.provider import Request
+from termyard.engine.sandbox.base import OWN_FOLDER
+from termyard.harnesses.cli.commands import CommandLog
+from termyard.harnesses.cli.link import HOME, RUNTIME, Child, CliFailed, Link
+from termyard.harnesses.cli.loopback import forward
+from termyard.harnesses.cli.packages import OwnPython, Package
+from termyard.store.events import ProgramStarted, ToolCall
+
+MOUNT = f"{OWN_FOLDER}/cli"
+HANG_UP_SEC = 2
+"""An interrupted CLI has this long to drop its request, which then gets an error."""
+YIELD_SEC = 60
+"""And this long to end its turn."""
+
+
+class CliHarness:
+    """An adapter sets the attributes below and writes `converse`. The other public methods are optional."""
+
+    name: str
+    package: Package | None = None
+    capabilities = Capabilities(model="required", live_output=False)
+    shell_tools: Mapping[str, str] = {}
+    """The tools that run a command, each with the argument that holds it."""
+    home_variable = "HOME"
+    """Points the CLI at its private folder. With a variable of the CLI's own, its commands keep the real HOME."""
+    inside = True
+    """False for a program that runs on this machine, calls `url`, and acts through `context.terminal`."""
+
+    site: Site
+    place: Workplace
+    url: str
+    """The gateway as the CLI reaches it, without `/v1`."""
+    token: str
+    last_reply: Reply | None = None
+    """The model's latest in this turn."""
+
+    async def launch(self) -> None:
+        """Write the CLI's settings, and start it if one process serves all turns. The agent's clock is not running."""
+
+    async def converse(self, message: str) -> str:
+        """Give the CLI the message, and return its reply when its turn ends. Raise `CliFailed` if it fails."""
+        raise NotImplementedError
+
+    async def interrupt(self) -> None:
+        """Make the running `converse` end, in any way. The default suits a CLI with one process for each turn."""
+        if self._link:
+            await self._link.ask("kill", command=self._acting, clis=True)
+
+    def commands_in(self, call: ToolCall) -> list[str]:
+        with suppress(ValueError, LookupError, TypeError):
+            if isinstance(command := json.loads(call.arguments)[self.shell_tools[call.name]], str):
+                return [command]
+        return []
+
+    def result_of(self, call: ToolCall, text: str) -> CommandResult:
+        """Read a command's output and exit code from what the CLI told the model."""
+        return CommandResult(text, None)
+
+    @property
+    def root(self) -> str:
+        """The installed package as the CLI sees it. Its commands are in `bin`."""
+        return MOUNT if self.inside or not self.package else str(self.package.folder)
+
+    async def write(self, path: str, text: str) -> str:
+        """Put a file in the CLI's private folder, and return its whole path."""
+        assert self._link
+        await self._link.ask("file", path=f"{HOME}/{path}", text=text)
+        return f"{HOME}/{path}"
+
+    async def spawn(self, argv: Sequence[str], env: Mapping[str, str] = {}) -> Child:
+        """Start a process in the sandbox, as the task's user and in its working directory."""
+        assert self._link
+        try:
+            return await self._link.spawn(argv, {self.home_variable: HOME, **env})
+        except CliFailed as error:
+            raise EpisodeError(
+                "unsupported",
+                f"the image {self.place.sandbox.image.name} cannot run {self.name} ({error}). Use an image that "
+                "has what it needs, such as Debian or Ubuntu with glibc and bash, for this machine's processor.",
+            ) from None
+
+    # The rest is what the engine and the gateway call.
+
+    _link: Link | None = None
+    _commands: CommandLog | None = None
+    _acting = False
+    """Whether the CLI may be carrying out a reply."""
+
+    async def install(self, tell: Callable[[str], None]) -> None:
+        for package in filter(None, (self.inside and OwnPython(), self.package)):
+            await package.install(tell)
+
+    @asynccontextmanager
+    async def attached(self, site: Site) -> AsyncIterator[tuple[Mapping[str, Path], Path | None]]:
+        from termyard.harnesses.gateway.gateway import Gateway
+
+        self.site, self._in_turn, self._cut = site, anyio.Event(), anyio.Event()
+        self._withheld: list[str] = []
+        tape, mounts = site.tape, {RUNTIME: OwnPython().folder}
+        with tempfile.TemporaryDirectory(prefix="termyard-") as folder:
+            self._socket = Path(folder, "gateway")
+            self._gateway = Gateway(
+                self._socket,
+                site.line,
+                site.journal,
+                site.allowance,
+                recorded=tape.next_reply if tape else None,
+                on_request=self._on_request,
+                on_reply=self._on_reply,
+            )
+            async with self._gateway:
+                self._socket.chmod(0o666)  # For any user of the sandbox. Here, its folder keeps others out.
+                self.token = self._gateway.token
+                mounts |= {MOUNT: self.package.folder} if self.package else {}
+                yield (mounts, self._socket) if self.inside else ({}, None)
+
+    def move_in(self, place: Workplace) -> None:
+        self.place, self._commands = place, CommandLog(place.terminal, self.site.tape)
+
+    async def start(self) -> None:
+        site, package = self.site, self.package
+        about = (package.name, package.version) if package else (self.name, None)
+        self.place.terminal.append("engine", ProgramStarted(*about, site.wire, site.model))
+        if self.inside:
+            self._link = await Link.open(self.place.sandbox, self.place.account)
+        port = self._link.port if self._link else await site.tasks.start(forward, self._socket)
+        self.url = f"http://127.0.0.1:{port}"
+        try:
+            await self.launch()
+        except CliFailed as error:
+            image = self.place.sandbox.image.name
+            raise CliFailed(f"{self.name} did not start in the image {image}: {error}") from None
+
+    async def turn(self, message: str, context: Context) -> str:
+        assert self._commands
+        notes = [f"(I stopped this command, so it did not run: {it[:200]})" for it in self._withheld]
+        self._withheld, self._cut, self.last_reply = [], anyio.Event(), None
+        reply, failure = "", None
+        self._in_turn.set()
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._interrupt_when_cut)
+                try:
+                    reply = await self.converse("\n\n".join([message, *notes]))
+                except CliFailed as error:
+                    failure = error
+                tasks.cancel_scope.cancel()
+        finally:
+            self._in_turn = anyio.Event()
+        if self._cut.is_set() and self._link:
+            await self._link.ask("kill", command=self._acting, clis=False)
+        self._acting &= failure is not None
+        self._commands.close(interrupted=self._cut.is_set())
+        self._raise_unless_done(failure)
+        return reply
+
+    async def cut_in(self) -> None:
+        self._cut.set()
+
+    async def stop(self) -> None:
+        link, self._link = self._link, None
+        if self._commands:
+            self._commands.close(interrupted=True)
+        if link and link.ended:  # The agent killed it. Another one clears up.
+            await link.stop(command=False)
+            link, self._acting = await Link.open(self.place.sandbox, self.place.account), False
+        if link:
+            await link.stop(command=self._acting)
+        self._acting = False
+
+    def _raise_unless_done(self, failure: CliFailed | None) -> None:
+        if self._cut.is_set():
+            raise Interrupted("the user has spoken")
+        if self._gateway.overflowed:
+            raise ContextOverflow(f"the conversation of {self.name} does not fit {self.site.model}")
+        if self.last_reply and self.last_reply.stop_reason == "refusal":
+            raise Refused(f"{self.site.model} declined")
+        if failure:
+            raise CliFailed(f"{self.name} failed: {failure}")
+
+    async def _interrupt_when_cut(self) -> None:
+        await self._cut.wait()
+        if (
+            self._link and self._acting
+        ):  # First, since the CLI may let go of its command and leave it running.
+            await self._link.ask("kill", command=True, clis=False)
+        await self.interrupt()
+        await anyio.sleep(YIELD_SEC)
+        raise CliFailed(f"{self.name} did not end its turn within {YIELD_SEC} s of an interruption")
+
+    async def _on_request(self, request: Request) -> None:
+        await self._in_turn.wait()
+        if self._commands and not self._cut.is_set():
+            self._acting = False
+            self._commands.hear(request.messages, self.result_of)
+        await self._yield_to_user()
+
+    async def _on_reply(self, request: Request, reply: Reply) -> None:
+        await self._in_turn.wait()
+        assert self._commands
+        self.place.terminal.follow_latest()
+        self.last_reply, user = reply, self.place.context.user
+        issued = [(call, command) for call in reply.message.tool_calls for command in self.commands_in(call)]
+        if held := [command for _, command in issued if user and user.holds(command)]:
+            self._withheld += (command for _, command in issued)
+            for command in held:
+                self._commands.hold(command)
+            await self._give_way()
+        if self._link:
+            with suppress(CliFailed):  # `converse` hears of that too.
+                await self._link.ask("mark")
+        if self._cut.is_set():
+            await self._give_way()
+        self._acting = True
+        self._commands.issue(issued)
+
+    async def _yield_to_user(self) -> None:
+        with suppress(Interrupted):
+            async with self.place.context.acting():
+                if not self._cut.is_set():
+                    return
+        await self._give_way()
+
+    async def _give_way(self) -> NoReturn:
+        self._cut.set()
+        await anyio.sleep(HANG_UP_SEC)
+        raise Interrupted("the user has spoken")

@@ -1,0 +1,184 @@
+"""Runs inside the sandbox, on the standard library alone: it relays to the gateway, and starts and ends CLIs.
+
+Its terminal carries one JSON object a line in each direction. Bytes travel as Latin-1 text.
+"""
+
+import json
+import os
+import queue
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import tty
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+_BACKGROUND = 1 << signal.SIGINT - 1 | 1 << signal.SIGQUIT - 1
+"""A shell without job control starts `command &` with these two ignored."""
+_telling = threading.Lock()
+
+
+class Entry(NamedTuple):
+    parent: int
+    background: bool
+    program: str
+
+
+class Supervisor:
+    def __init__(self, mounted: str, home: str) -> None:
+        self._mounted, self._home = mounted, home
+        self._children: dict[int, subprocess.Popen[bytes]] = {}
+        self._inputs: dict[int, queue.SimpleQueue[str | None]] = {}
+        self._older: set[int] = set()
+
+    def file(self, path: str, text: str) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+
+    def spawn(self, child: int, argv: list[str], env: dict[str, str]) -> None:
+        pipe = subprocess.PIPE
+        self._children[child] = process = subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | env, start_new_session=True
+        )
+        self._inputs[child] = queue.SimpleQueue()
+        _in_thread(_feed, process.stdin, self._inputs[child])
+        _in_thread(_report, child, process)
+
+    def write(self, child: int, data: str | None) -> None:
+        self._inputs[child].put(data)
+
+    def signal(self, child: int, number: int) -> None:
+        self._children[child].send_signal(number)
+
+    def mark(self) -> None:
+        """What runs now is no part of the command that comes next."""
+        self._older = set(_scan())
+
+    def kill(self, command: bool, clis: bool) -> None:
+        """Each one is frozen as it is found, so that none can fork its way out."""
+        roots = {child.pid for child in self._children.values() if child.poll() is None}
+        doomed: set[int] = set()
+        while found := self._targets(_scan(), roots, command, clis) - doomed:
+            doomed |= found
+            _send(found, signal.SIGSTOP)
+        _send(doomed, signal.SIGKILL)
+        deadline = time.monotonic() + 3
+        while doomed and time.monotonic() < deadline:
+            time.sleep(0.03)  # Also lets those go that end with their parent.
+            doomed &= set(_scan())
+
+    def stop(self, command: bool) -> None:
+        self.kill(command, clis=True)
+        shutil.rmtree(self._home, ignore_errors=True)
+        os._exit(0)
+
+    def _targets(self, table: dict[int, Entry], roots: set[int], command: bool, clis: bool) -> set[int]:
+        own = roots | {pid for pid, entry in table.items() if entry.program.startswith(self._mounted)}
+        own.discard(os.getpid())
+        below = set(own)
+        while more := {pid for pid, it in table.items() if it.parent in below and not it.background} - below:
+            below |= more
+        return (own if clis else set()) | (below - own - self._older if command else set())
+
+
+def _scan() -> dict[int, Entry]:
+    table = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            fields, program = file.read().rpartition(b")")[2].split(), ""
+            with suppress(OSError):
+                program = os.readlink(f"/proc/{name}/exe")
+            if fields[0] != b"Z":
+                table[int(name)] = Entry(
+                    int(fields[1]), int(fields[30]) & _BACKGROUND == _BACKGROUND, program
+                )
+    return table
+
+
+def _send(pids: set[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+def _tell(**message: object) -> None:
+    with _telling:
+        print(json.dumps(message), flush=True)
+
+
+def _in_thread(function: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=function, args=arguments, daemon=True).start()
+
+
+def _feed(stdin: IO[bytes], waiting: "queue.SimpleQueue[str | None]") -> None:
+    with suppress(OSError), stdin:
+        while (data := waiting.get()) is not None:
+            stdin.write(data.encode("latin-1"))
+            stdin.flush()
+
+
+def _report(child: int, process: "subprocess.Popen[bytes]") -> None:
+    """A service may hold the pipes open, so their end is not the sign that the process has ended."""
+    assert process.stdout
+    assert process.stderr
+    streams = {process.stdout.fileno(): "out", process.stderr.fileno(): "err"}
+    last_reads = 64
+    while streams and last_reads:
+        ended = process.poll() is not None
+        ready = select.select(list(streams), [], [], 0 if ended else 0.2)[0]
+        last_reads = (last_reads - 1) * bool(ready) if ended else last_reads
+        for stream in ready:
+            if data := os.read(stream, 1 << 16):
+                _tell(child=child, **{streams[stream]: data.decode("latin-1")})
+            else:
+                del streams[stream]
+    _tell(child=child, exit=process.wait())
+
+
+def _relay(listener: socket.socket, endpoint: str) -> None:
+    while True:
+        _in_thread(_join, listener.accept()[0], endpoint)
+
+
+def _join(near: socket.socket, endpoint: str) -> None:
+    with suppress(OSError), near, socket.socket(socket.AF_UNIX) as far:
+        near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        far.connect(endpoint)
+        _in_thread(_copy, near, far)
+        _copy(far, near)
+
+
+def _copy(source: socket.socket, target: socket.socket) -> None:
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+    with suppress(OSError):
+        target.shutdown(socket.SHUT_RDWR)
+
+
+def main(endpoint: str, mounted: str, home: str) -> None:
+    tty.setraw(0)
+    for number in (signal.SIGINT, signal.SIGQUIT):  # So that no child inherits them as ignored.
+        signal.signal(number, lambda *_: None)
+    supervisor, listener = Supervisor(mounted, home), socket.create_server(("127.0.0.1", 0))
+    _in_thread(_relay, listener, endpoint)
+    _tell(answer=0, value=listener.getsockname()[1])
+    for line in sys.stdin.buffer:
+        order: dict[str, Any] = json.loads(line)
+        ticket = order.pop("ticket")
+        try:
+            getattr(supervisor, order.pop("do"))(**order)
+            _tell(answer=ticket)
+        except (OSError, ValueError) as error:
+            _tell(answer=ticket, problem=str(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
