@@ -1,5 +1,6 @@
 """A recording, whatever form it came in."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -58,3 +59,9 @@ class Recording(Struct, frozen=True):
     """The whole transcript, as the terminal showed it."""
     unseen: tuple[str, ...] = ()
     """For screening only: the raw output, the keys typed, the header, and what was erased from the screen."""
+    password_typed: bool = False
+    """Its input events hold the answer to a password prompt."""
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:60].strip("-") or "recording"

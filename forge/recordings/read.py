@@ -1,21 +1,198 @@
 """Finds recordings and reads them, whatever their form."""
 
+import codecs
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from termyard.forge.recordings.model import Provenance, RecordedCommand, Recording, Unreadable
+from termyard.engine.text import plain
+from termyard.forge.recordings import asciicast
+from termyard.forge.recordings.commands import commands_in
+from termyard.forge.recordings.display import MAX_LINES, TooMuch
+from termyard.forge.recordings.episodes import read_episodes
+from termyard.forge.recordings.model import Format, Provenance, RecordedCommand, Recording, Unreadable, slug
+from termyard.forge.recordings.playback import Line, Playback
+from termyard.store.errors import InputError
 
 __all__ = ["Provenance", "RecordedCommand", "Recording", "Unreadable", "find_recordings", "read_recordings"]
+
+MAX_BYTES = 32 << 20
+TRANSCRIPT, INFO = "recording.txt", "info.json"
+_FORMATS: dict[int, Format] = {1: "asciicast-v1", 2: "asciicast-v2", 3: "asciicast-v3"}
+_PLACEHOLDERS = ("", "unknown", "no title found", "no description found")
 
 
 def find_recordings(path: Path) -> list[Path]:
     """The file itself, or the recordings at any depth of a folder, in order."""
     if not path.is_dir():
         return [path]
-    return sorted(
-        file for file in path.rglob("*") if file.suffix.lower() == ".cast" or file.name == "recording.txt"
-    )
+    return sorted(file for file in path.rglob("*") if file.is_file() and _is_recording(file))
 
 
 def read_recordings(path: Path, *, episode: str | None = None, run: str | None = None) -> list[Recording]:
     """The one recording in a file, or those of a log's episodes. Raises `Unreadable`, which is an `InputError`."""
-    raise NotImplementedError
+    if path.is_dir():
+        if len(found := find_recordings(path)) != 1:
+            raise InputError(f"{path} holds {len(found)} recordings. Name one file.")
+        (path,) = found
+    if _bytes(path, 16) == b"SQLite format 3\0":
+        return read_episodes(path, episode, run)
+    if episode or run:
+        raise InputError(
+            f"{path} is not a termyard log, so it has no episodes. Leave out --episode and --run."
+        )
+    text = _text(path)
+    suffix = path.suffix.lower()
+    is_cast = suffix in (".cast", ".json") or (suffix != ".txt" and text.lstrip().startswith("{"))
+    return [_cast(path, text) if is_cast else _transcript(path, text)]
+
+
+def _cast(path: Path, text: str) -> Recording:
+    cast = asciicast.parse(text, str(path))
+    try:
+        playback = Playback(cast)
+        lines = list(playback.lines())
+    except TooMuch:
+        raise _too_long(path) from None
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's; it cannot be imported.
+            raise
+        raise Unreadable(
+            "malformed", f"{path}: the terminal emulator cannot play it. Record it again."
+        ) from None
+    header, stamp = cast.header, cast.header.get("timestamp")
+    env = header["env"] if isinstance(header.get("env"), dict) else {}
+    dated = isinstance(stamp, int | float) and 0 < stamp < 1e11
+    provenance = Provenance(
+        _FORMATS[cast.version],
+        asciicast.whole(path.name),
+        title=_value(header, "title"),
+        recorded_at=datetime.fromtimestamp(header["timestamp"], UTC).isoformat() if dated else None,
+        duration_sec=cast.duration_sec,
+        environment=_value(env, "SHELL"),
+    )
+    unseen = (
+        *("".join(data for code, data in cast.events if code == kind) for kind in "oi"),
+        "\n".join(data for code, data in cast.events if code not in ("o", "i")),
+        "\n".join(playback.erased),
+        "\n".join(_entries(header)),
+    )
+    commands = _commands(path, lines)
+    return Recording(
+        slug(path.stem), _digest(text), provenance, commands, _joined(lines), unseen, playback.password_typed
+    )
+
+
+def _transcript(path: Path, text: str) -> Recording:
+    if text.count("\n") > MAX_LINES:
+        raise _too_long(path)
+    beside = path.name.lower() == TRANSCRIPT
+    info = _info(path.with_name(INFO)) if beside else {}
+    lines = [Line(line.rstrip()) for line in plain(text).split("\n")]
+    clock = re.fullmatch(r"(?:([0-9]{1,4}):)?([0-9]{1,4}):([0-9]{2})", _value(info, "duration") or "")
+    provenance = Provenance(
+        "transcript",
+        asciicast.whole(path.name),
+        title=_value(info, "title"),
+        description=_value(info, "description"),
+        author=_value(info, "author"),
+        url=_value(info, "url") or _value(info, "href"),
+        recorded_at=_value(info, "submit_time"),
+        duration_sec=int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3]) if clock else None,
+        environment=_value(info, "environment"),
+    )
+    name = slug(path.absolute().parent.name if beside else path.stem)
+    about = "\n".join(_entries(info))
+    return Recording(
+        name, _digest(text + about), provenance, _commands(path, lines), _joined(lines), (text, about)
+    )
+
+
+def _commands(path: Path, lines: list[Line]) -> tuple[RecordedCommand, ...]:
+    if commands := commands_in(lines):
+        return tuple(commands)
+    if any(line.full_screen for line in lines):
+        raise Unreadable(
+            "full_screen", f"{path}: it shows only a full-screen program. Record commands typed at a shell."
+        )
+    raise Unreadable(
+        "no_commands",
+        f"{path}: it shows no command at a shell's prompt. Record a shell whose prompt ends in `$ `, `# ` or `% `.",
+    )
+
+
+def _info(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        info = json.loads(_text(path))
+    except (ValueError, RecursionError):
+        info = None
+    if not isinstance(info, dict):
+        raise Unreadable("malformed", f"{path}: it is not a JSON object. Mend or delete it.")
+    return info
+
+
+def _value(table: dict[str, Any], key: str) -> str | None:
+    value = table.get(key)
+    known = isinstance(value, str) and value.strip().lower() not in _PLACEHOLDERS
+    return asciicast.whole(str(value).strip()) if known else None
+
+
+def _entries(document: object) -> Iterator[str]:
+    """Every value in it, as `key=value`."""
+    waiting = [("", document)]
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += value.items()
+        elif isinstance(value, list):
+            waiting += [(key, item) for item in value]
+        else:
+            yield asciicast.whole(f"{key}={value}")
+
+
+def _is_recording(file: Path) -> bool:
+    if file.suffix.lower() == ".json":
+        return bool(
+            re.search(rb'"stdout"\s*:\s*\[|"version"\s*:\s*[123]\s*,\s*"(width|term)"', _bytes(file, 4096))
+        )
+    return file.suffix.lower() == ".cast" or file.name.lower() == TRANSCRIPT
+
+
+def _bytes(path: Path, count: int) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a regular file. Save the recording to one.")
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Name a recording that can be read.") from None
+
+
+def _text(path: Path) -> str:
+    data = _bytes(path, MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise Unreadable("too_large", f"{path}: it is over {MAX_BYTES >> 20} MB. Record shorter pieces.")
+    if data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        raise Unreadable("malformed", f"{path}: it is compressed. Unpack it first.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig", "replace")
+
+
+def _too_long(path: Path) -> Unreadable:
+    return Unreadable(
+        "too_large", f"{path}: it has over {MAX_LINES} lines, or redraws too much. Record shorter pieces."
+    )
+
+
+def _joined(lines: list[Line]) -> str:
+    return "\n".join(line.text for line in lines).strip("\n")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,12 +1,21 @@
 """The part of the filter that needs no model. It runs before any model sees a recording."""
 
+import hashlib
+from collections.abc import Iterator
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
+from tree_sitter import Node
 
+from termyard.forge.recordings import bash, hazards, privacy
 from termyard.forge.recordings.model import Recording
 
 Reason = Literal["secret", "personal_data", "destructive", "full_screen", "too_short", "not_reproducible"]
+
+MIN_COMMANDS = 3
+_FILLERS = {"clear", "exit", "logout", "history", "reset"}
+_LOOKING = {"cd", "ls", "ll", "cat", "pwd", "echo", "man", "which", "whoami"}
 
 
 class Drop(Struct, frozen=True):
@@ -17,9 +26,66 @@ class Drop(Struct, frozen=True):
 
 def screen(recording: Recording) -> Drop | None:
     """Why the recording must not become a task, or None."""
-    raise NotImplementedError
+    return next(_drops(recording), None)
 
 
 def duplicate_key(recording: Recording) -> str:
-    """Equal for two recordings of the same work."""
-    raise NotImplementedError
+    """Equal for two recordings of the same commands, whatever their spacing, comments and looking around."""
+    work = [
+        [bash.text_of(node) for node in bash.nodes(it.command) if _is_token(node)]
+        for it in recording.commands
+        if not _only_looks(it.command)
+    ]
+    return hashlib.sha256(msgspec.json.encode(work)).hexdigest()
+
+
+def _drops(recording: Recording) -> Iterator[Drop]:
+    yield from _private(recording)
+    commands = list(enumerate(recording.commands, 1))
+    for number, command in commands:
+        if found := hazards.destruction(command):
+            yield Drop("destructive", f"Command {number} {found}.")
+    for number, command in commands:
+        if found := hazards.full_screen_program(
+            command, observed=recording.provenance.format != "transcript"
+        ):
+            yield Drop(
+                "full_screen",
+                f"Command {number} opens {found} on the whole screen, which cannot be replayed.",
+            )
+    for number, command in commands:
+        if found := hazards.outside_need(command):
+            yield Drop("not_reproducible", f"Command {number} needs {found}.")
+    count = sum(words[0] not in _FILLERS for it in recording.commands for _, words in bash.calls(it.command))
+    if count < MIN_COMMANDS:
+        yield Drop("too_short", f"A task needs at least {MIN_COMMANDS} commands, and it has {count}.")
+    if all(_only_looks(it.command) for it in recording.commands):
+        yield Drop("too_short", "Its commands only look around.")
+
+
+def _private(recording: Recording) -> Iterator[Drop]:
+    about = (str(it) for it in msgspec.structs.astuple(recording.provenance) if it)
+    places = {
+        "on its screen": "\n".join([recording.text, *(it.command for it in recording.commands)]),
+        "in its name or metadata": "\n".join([*about, *(it.cwd or "" for it in recording.commands)]),
+        "in its header, its keystrokes or text that was erased": "\n\0".join(recording.unseen),
+    }
+    for place, text in places.items():
+        if kind := privacy.secret_in(text):
+            yield Drop("secret", f"A secret ({kind}) is {place}. If it is real, revoke it.")
+    if recording.password_typed:
+        yield Drop("secret", "Its keystrokes answer a password prompt. Record without input capture.")
+    for place, text in places.items():
+        if kind := privacy.personal_data_in(text):
+            yield Drop("personal_data", f"Personal data ({kind}) is {place}.")
+
+
+def _only_looks(command: str) -> bool:
+    for node in bash.nodes(command):
+        if node.type in (">", ">>", "&>", "variable_assignment"):
+            return False
+    return all(words[0] in _LOOKING or words[0] in _FILLERS for _, words in bash.calls(command))
+
+
+def _is_token(node: Node) -> bool:
+    return node.type == "heredoc_body" or (not node.children and node.type != "comment")

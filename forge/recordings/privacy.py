@@ -1,0 +1,139 @@
+"""Finds secrets and personal data in text. It says what kind it found, and never the value."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import re2
+
+_CURSOR_AND_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[()].)")
+# Only the library's patterns are used, so nothing is sent anywhere to be verified. Its entropy and keyword
+# detectors are left out, because they fire on commit ids, checksums and source code.
+_DETECTORS = (
+    "aws.AWSKeyDetector azure_storage_key.AzureStorageKeyDetector discord.DiscordBotTokenDetector "
+    "github_token.GitHubTokenDetector gitlab_token.GitLabTokenDetector mailchimp.MailchimpDetector npm.NpmDetector "
+    "openai.OpenAIDetector private_key.PrivateKeyDetector pypi_token.PypiTokenDetector sendgrid.SendGridDetector "
+    "slack.SlackDetector square_oauth.SquareOAuthDetector stripe.StripeDetector"
+)
+_TOKENS = {
+    "API key": re2.compile(r"\bsk-(?:ant-|proj-|or-)[\w-]{20,}|\bsk-[A-Za-z0-9]{32,}|\bAIza[\w-]{35}"),
+    "access token": re2.compile(r"github_pat_\w{40,}|\b(?:hf|npm|gsk|gh[opsur])_[A-Za-z0-9]{30,}"),
+    "JSON Web Token": re2.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}"),
+    "private key": re2.compile(r"BEGIN [A-Z ]*PRIVATE KEY|AGE-SECRET-KEY-1\w{50}"),
+    "password hash": re2.compile(r":\$(?:[156y]|2[aby])\$[\w./$=]{20,}"),
+}
+_VALUE = r"""["']?([^\s"'`,;&|]+)"""
+_PASSWORDS = [
+    re2.compile(pattern)
+    for pattern in (
+        rf"(?:PASSWORD|PASSWD|PASSPHRASE|_PASS|MYSQL_PWD)={_VALUE}",
+        rf"--(?:[a-z]+-)?pass(?:word|wd|phrase)={_VALUE}",
+        r"""--(?:[a-z]+-)?pass(?:word|wd|phrase) ["']?([^\s"']*[0-9][^\s"']*)""",
+        r"""(?i)pass(?:word|phrase)["']? ?[=:] ?["']([^\s"']+)["']""",
+        r"(?i)pass(?:word|phrase) ?[=:] ?([^\s,;]*[a-z][^\s,;]*[0-9][^\s,;]*)",
+        rf"\bsshpass -p ?{_VALUE}",
+        rf"\b(?:mysql\w*|mariadb)(?: [^\s|;&]+)*? -p{_VALUE}",
+        rf"""\bcurl(?: [^\s|;&]+)*? (?:-u|--user) ?["']?[^\s:]+:{_VALUE}""",
+        r"://[^\s/:@]*:([^\s/@]+)@",
+    )
+]
+_KEYS = [
+    re2.compile(pattern)
+    for pattern in (
+        r"""(?i)(?:token|secret|(?:api|access|secret|private|auth)[_-]?key)["']? *[=:] *["']?([\w+/=.~-]{16,})""",
+        r"""(?i)--(?:[a-z]+-)?(?:token|secret|api-?key) ["']?([\w+/=.~-]{16,})""",
+        r"(?i)authorization: *(?:bearer|basic|token) +([\w+/=.~-]{12,})",
+    )
+]
+_STAND_IN = re.compile(
+    r"(?i)^[$<{%\[/~*.-]|[()]|example|placeholder|changeme|redacted|dummy|your|xxx|\*\*\*|\.\.\."
+    r"|^(?:pass(?:word|wd|phrase)?|pwd|secret|string|none|null|true|false|yes|no|test)\W*$"
+)
+_EMAIL = re2.compile(r"([\w.+-]+)@((?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,})\b(:[~/]|)")
+_NOBODY = re.compile(r"git|hg|no-?reply|bugs?(?:-.*)?|root|support|security|info")
+_NOWHERE = re.compile(
+    r"(?:.*\.)?example\..*|lists\..*|(?:openssh\.com|libssh\.org)|.*\.(?:example|test|invalid|localhost|local|lan"
+    r"|localdomain|internal|service|socket|timer|target|mount|slice|png|jpe?g|svg|webp|js|json|txt|tgz|gz|rb|so)"
+)
+_ADDRESS = re2.compile(r"(?:^|[^\w.+~-])(\d{1,3}(?:\.\d{1,3}){3})(?:$|[^\w.+~-]|\.\s)")
+_ABOUT_HOSTS = re.compile(r"(?i)(?:@|//|\b(?:inet|ip|addr|address|host|ssh|ping|server)\W{1,3})$")
+_RESOLVERS = ("1.1.1.1", "1.0.0.1", "8.8.8.8", "8.8.4.4", "9.9.9.9", "1.2.3.4")
+_PHONE = re2.compile(
+    r"""[ :("',=]\+[1-9]\d{0,2}[ -]\(?\d{2,4}\)?[ -]\d{3,4}[ -]?\d{3,4}\b"""
+    r"""|(?i:phone|tel|mobile)["']?[ :=]+["']?\+[1-9][\d -]{8,16}\d"""
+)
+
+
+def secret_in(text: str) -> str | None:
+    joined = _CURSOR_AND_COLOUR.sub("", text)
+    # A program that folds its own lines may break a token in two.
+    for version in dict.fromkeys((joined, re.sub(r"[ \t]?\r?\n[ \t]*", "", joined))):
+        if kind := _token_in(version):
+            return kind
+    for value in _values(_PASSWORDS, text):
+        if len(value) >= 4:
+            return "password"
+    for value in _values(_KEYS, text):
+        if re.search(r"\d", value) or len(re.findall(r"[a-z][A-Z]", value)) > 4:
+            return "key or token"
+    return None
+
+
+def personal_data_in(text: str) -> str | None:
+    text = _spaced(text)
+    for name, domain, path in _EMAIL.findall(text):
+        if not (path or _NOBODY.fullmatch(name.lower()) or _NOWHERE.fullmatch(domain.lower()[-300:])):
+            return "e-mail address"
+    for found in _ADDRESS.finditer(text):
+        if _is_public_host(found[1], text[max(0, found.start(1) - 12) : found.start(1)]):
+            return "public IP address"
+    return "telephone number" if _PHONE.search(text) else None
+
+
+def _token_in(text: str) -> str | None:
+    for kind, pattern in _TOKENS.items():
+        if pattern.search(text):
+            return kind
+    for kind, pattern in _library_patterns():
+        if any("EXAMPLE" not in found[0] for found in pattern.finditer(text)):
+            return kind
+    return None
+
+
+@cache
+def _library_patterns() -> list[tuple[str, Any]]:
+    """Compiled again with RE2, which takes linear time on any text. It has no look-ahead, and needs none here."""
+    patterns = []
+    for name in _DETECTORS.split():
+        module, _, cls = name.partition(".")
+        detector = getattr(import_module(f"detect_secrets.plugins.{module}"), cls)()
+        for it in detector.denylist:
+            source = re.sub(r"\{(\d+),\d{4,}\}", r"{\1,}", it.pattern.replace(r"(?!\w)", ""))
+            patterns.append(
+                (detector.secret_type, re2.compile("(?i)" * bool(it.flags & re.IGNORECASE) + source))
+            )
+    return patterns
+
+
+def _values(patterns: list[Any], text: str) -> Iterator[str]:
+    text = _spaced(text)
+    return (value for pattern in patterns for value in pattern.findall(text) if not _STAND_IN.search(value))
+
+
+def _spaced(text: str) -> str:
+    """Where the cursor jumps, two words would otherwise run together."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "\n", _CURSOR_AND_COLOUR.sub("\n", text))
+
+
+def _is_public_host(address: str, before: str) -> bool:
+    try:
+        parsed = ipaddress.IPv4Address(address)
+    except ValueError:
+        return False
+    if not parsed.is_global or parsed.is_multicast or address in _RESOLVERS:
+        return False
+    # A version number has the same shape, but seldom such large parts.
+    return bool(_ABOUT_HOSTS.search(before)) or (parsed.packed[0] > 30 and parsed.packed[1] > 9)
