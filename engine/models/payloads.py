@@ -53,7 +53,7 @@ def merge_turns(turns: Iterable[tuple[str, list[Json]]], key: str) -> list[Json]
 
 def read_reply(data: bytes, request: Request, parse: Callable[[Json, Request], Reply]) -> Reply:
     try:
-        body = _decode(data)
+        body = decode(data)
         if error := body.get("error"):  # Gateways report some failures with status 200.
             code = error.get("code") if isinstance(error, dict) else None
             status = code if isinstance(code, int) and 400 <= code < 600 else 502
@@ -89,7 +89,7 @@ def _new_id(request: Request, found: Iterable[str]) -> str:
     return next(name for n in range(len(taken) + 1) if (name := f"call{n:05}") not in taken)
 
 
-def _decode(data: bytes) -> Any:
+def decode(data: bytes) -> Any:
     try:
         return _decode_object(data)
     except ValueError:  # Half a surrogate pair or a broken byte need not cost the whole reply.

@@ -1,8 +1,9 @@
 """A model as one role of one episode sees it: every call is metered, retried and logged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import anyio
@@ -62,6 +63,10 @@ class Line:
     key: str | None = field(default=None, repr=False)
 
 
+Attempt = Callable[[], Awaitable[Reply]]
+"""Tries once, as `Provider.complete` does."""
+
+
 class RecordedModel:
     def __init__(self, line: Line, role: ModelRole, journal: Journal, meter: Meter) -> None:
         self.name = line.route.name
@@ -88,22 +93,26 @@ class RecordedModel:
         self._history.requested(seq, requested)
 
         route = self._line.route
-        reply, seconds = await self._persist(
-            replace(asked, model=route.model, options=route.options | asked.options), seq
-        )
+        request = replace(asked, model=route.model, options=route.options | asked.options)
+        replied = await self.answer(seq, partial(self._line.provider.complete, request))
+        self._history.replied(seq, replied)
+        return Reply(replied.message, replied.stop_reason, replied.usage)
+
+    async def answer(self, seq: int, attempt: Attempt) -> ModelReplied:
+        """Get, log and pay for the reply to the request that was logged as `seq`."""
+        reply, seconds = await self._persist(attempt, seq)
         usage = replace(reply.usage, cost_usd=self._line.tariff.cost(reply.usage))
         replied = ModelReplied(self._role, self.name, reply.message, reply.stop_reason, usage, seconds)
         self._journal.append("model", replied, seq)
-        self._history.replied(seq, replied)
         self._meter.spend(usage)
-        return replace(reply, usage=usage)
+        return replied
 
-    async def _persist(self, request: Request, cause: int) -> tuple[Reply, float]:
+    async def _persist(self, attempt: Attempt, cause: int) -> tuple[Reply, float]:
         gate = self._line.gate
         retries = Retries(self._line.route.max_retries, gate.successes)
         while True:
             try:
-                return await self._attempt(request)
+                return await self._attempt(attempt)
             except Fault as fault:
                 # Masked before it is cut, and here, because the error is also printed.
                 problem = self._journal.secrets.mask_text(str(fault))[:_PROBLEM_CHARS]
@@ -114,7 +123,7 @@ class RecordedModel:
             with self._meter.unclocked():
                 await anyio.sleep(wait)
 
-    async def _attempt(self, request: Request) -> tuple[Reply, float]:
+    async def _attempt(self, attempt: Attempt) -> tuple[Reply, float]:
         gate, limit = self._line.gate, self._line.route.timeout_sec
         with self._meter.unclocked():
             ticket = await gate.enter()
@@ -122,7 +131,7 @@ class RecordedModel:
         try:
             self._meter.check_budget()
             with anyio.move_on_after(limit):
-                reply = await self._line.provider.complete(request)
+                reply = await attempt()
                 gate.succeeded()
                 return reply, round(anyio.current_time() - started, 3)
             raise Fault("transient", f"no reply came within {limit:g} s")

@@ -27,9 +27,23 @@ def require(holds: object, problem: str) -> None:
 
 def text_of(content: Any) -> str:
     """From a string or a list of text parts, none of which may be blank."""
-    texts = [content] if isinstance(content, str) else [part["text"] for part in content]
+    texts = _texts(content)
     require(texts and all(text.strip() for text in texts), "text must not be empty or blank")
     return "\n\n".join(texts)
+
+
+def result_of(content: Any) -> str:
+    """A tool's result, which may be empty."""
+    return "\n\n".join(_texts(content or ""))
+
+
+def _texts(content: Any) -> list[str]:
+    return [content] if isinstance(content, str) else [part.get("text", "[not text]") for part in content]
+
+
+def halves(text: str) -> list[str]:
+    """A text as it is streamed, so that a client must join the pieces."""
+    return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
 
 
 def arguments_text(call: Call) -> str:

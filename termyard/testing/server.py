@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+import json
 import socket
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import partial
 from typing import Protocol, Self
@@ -26,7 +28,9 @@ class _Wire(Protocol):
 
     def read(self, body: Json) -> tuple[list[Message], list[Tool]]: ...
 
-    def write(self, model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json: ...
+    def write(self, request: Request, answer: Answer, calls: Numbered, usage: Usage) -> Json: ...
+
+    def stream(self, request: Request, reply: Json) -> Iterator[Json | str]: ...
 
 
 _WIRES: tuple[_Wire, ...] = (chat, responses, messages, gemini)
@@ -39,7 +43,12 @@ class ScriptedServer:
 
     def __init__(self, respond: Respond) -> None:
         self.requests: list[Request] = []
+        self.rejected: list[str] = []
+        """Why each request that never reached the script got a 400."""
+        self.usage = Usage()
+        """The sum of the tokens that it has reported."""
         self.peak_in_flight = 0
+        self._replies = 0
         self._in_flight = 0
         self._respond = respond
         self._error: BaseException | None = None
@@ -73,6 +82,10 @@ class ScriptedServer:
     async def _serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=1 << 30)
         app.add_routes(web.post(wire.PATH, partial(self._handle, wire)) for wire in _WIRES)
+        app.router.add_post(f"{messages.PATH}/count_tokens", partial(_count, "input_tokens"))
+        app.router.add_post(
+            "/{version:v1|v1beta}/models/{model:.+}:countTokens", partial(_count, "totalTokens")
+        )
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         with listener:
             await runner.setup()
@@ -87,14 +100,15 @@ class ScriptedServer:
         try:
             request = _read(wire, http, data)
         except Rejected as error:
-            return _send(_bad_request(str(error)))
+            return self._reject(str(error))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return _send(_bad_request(f"the request is malformed: {error!r}"))
+            return self._reject(f"the request is malformed: {error!r}")
         self.requests.append(request)
         self._in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
         try:
-            return await self._answer(wire, request, len(data))
+            streamed = request.body.get("stream") or http.match_info.get("method") == "streamGenerateContent"
+            return await self._answer(wire, request, len(data), streamed=bool(streamed))
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # pytest.fail raises no Exception.
@@ -103,7 +117,11 @@ class ScriptedServer:
         finally:
             self._in_flight -= 1
 
-    async def _answer(self, wire: _Wire, request: Request, size: int) -> web.Response:
+    def _reject(self, problem: str) -> web.Response:
+        self.rejected.append(problem)
+        return _send(_bad_request(problem))
+
+    async def _answer(self, wire: _Wire, request: Request, size: int, *, streamed: bool) -> web.Response:
         outcome = self._respond(request)
         match await outcome if inspect.isawaitable(outcome) else outcome:
             case Fault() as fault:
@@ -120,7 +138,27 @@ class ScriptedServer:
         calls = [(f"call_{request.turn}_{n}{mark}", call) for n, call in enumerate(answer.calls)]
         written = len(answer.text) + sum(len(str(call.arguments)) for call in answer.calls)
         usage = answer.usage or Usage(size // 4, written // 4 + 1)
-        return web.json_response(wire.write(request.model, answer, calls, usage))
+        self.usage += usage
+        self._replies += 1
+        reply = wire.write(request, answer, calls, usage)
+        if "id" in reply:
+            reply["id"] += f"_{self._replies}"  # Claude Code joins replies that share an id.
+        if not streamed:
+            return web.json_response(reply)
+        return web.Response(
+            text="".join(map(_event, wire.stream(request, reply))), content_type="text/event-stream"
+        )
+
+
+async def _count(key: str, http: web.Request) -> web.Response:
+    return web.json_response({key: len(await http.read()) // 4})
+
+
+def _event(data: Json | str) -> str:
+    if isinstance(data, str):
+        return f"data: {data}\n\n"
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n"
 
 
 def _read(wire: _Wire, http: web.Request, data: bytes) -> Request:
@@ -130,7 +168,6 @@ def _read(wire: _Wire, http: web.Request, data: bytes) -> Request:
     require(key, "the request has no key")
     require(http.content_type == "application/json", "the content type must be application/json")
     body = msgspec.json.decode(data, type=Json)  # Unlike `json`, it rejects lone surrogates.
-    require(not body.get("stream"), "this server does not stream")
     conversation, tools = wire.read(body)
     check_conversation(conversation)
     model = http.match_info.get("model") or body["model"]

@@ -1,1 +1,1 @@
-"""One module for each wire format. Each imports its SDK, and has `connect(base_url, key) -> Provider`."""
+"""One module for each wire format, with `parse` and `connect(base_url, key)`, which imports its SDK."""

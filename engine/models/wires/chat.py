@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import openai
-
 from termyard.engine.harness import Reply
 from termyard.engine.models.payloads import Json, arguments_of, filled, tokens, tool_calls
 from termyard.engine.models.provider import Provider, Request
@@ -17,8 +15,10 @@ _STOPS: dict[str | None, StopReason] = {"length": "length", "content_filter": "r
 
 
 def connect(base_url: str, key: str) -> Provider:
+    import openai
+
     client = openai.AsyncOpenAI(**client_settings(openai, base_url, key))
-    return SdkProvider(openai, client, "/chat/completions", _write, _parse)
+    return SdkProvider(openai, client, "/chat/completions", _write, parse)
 
 
 def _write(request: Request) -> Json:
@@ -43,7 +43,7 @@ def _call(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
 
 
-def _parse(body: Json, request: Request) -> Reply:
+def parse(body: Json, request: Request) -> Reply:
     choice = body["choices"][0]
     said = choice["message"]
     listed = said.get("tool_calls") or ()

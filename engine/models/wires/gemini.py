@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import aiohttp
 import msgspec
-from google import genai
-from google.genai import errors, types
 
 from termyard.engine.harness import Reply
 from termyard.engine.models.faults import Fault, connection_fault, http_fault
@@ -39,11 +37,16 @@ _STOPS: dict[str | None, StopReason] = {
 
 class _Gemini:
     def __init__(self, base_url: str, key: str) -> None:
+        from google import genai
+        from google.genai import types
+
         # The SDK's own aiohttp session has no cap on connections. One attempt also turns off its hidden retry.
         options = types.HttpOptions(base_url=base_url, retry_options=types.HttpRetryOptions(attempts=1))
         self._client = genai.Client(vertexai=False, api_key=key, http_options=options)
 
     async def complete(self, request: Request) -> Reply:
+        from google.genai import errors, types
+
         # `extra_body` replaces the stand-in contents, and spares the conversation the SDK's slow conversions.
         config = types.GenerateContentConfig(
             http_options=types.HttpOptions(extra_body=msgspec.json.decode(encode(_write(request)))),
@@ -61,7 +64,7 @@ class _Gemini:
         except ValueError as error:  # The SDK turns down some names by itself.
             raise Fault("model" if "model" in str(error) else "request", str(error)) from None
         body = response.sdk_http_response and response.sdk_http_response.body
-        return read_reply((body or "").encode(), request, _parse)
+        return read_reply((body or "").encode(), request, parse)
 
     async def aclose(self) -> None:
         await self._client.aio.aclose()
@@ -114,7 +117,7 @@ def _model_parts(message: Message) -> list[Json]:
     return calls if calls and not message.content.strip() else [{"text": filled(message.content)}, *calls]
 
 
-def _parse(body: Json, request: Request) -> Reply:
+def parse(body: Json, request: Request) -> Reply:
     usage = body.get("usageMetadata") or {}
     output = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
     spent = tokens(usage.get("promptTokenCount"), output, usage.get("cachedContentTokenCount"))

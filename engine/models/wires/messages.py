@@ -2,8 +2,6 @@
 
 import re
 
-import anthropic
-
 from termyard.engine.harness import Reply
 from termyard.engine.models.payloads import Json, arguments_of, count, filled, merge_turns, tokens, tool_calls
 from termyard.engine.models.provider import Provider, Request
@@ -24,8 +22,10 @@ _STOPS: dict[str | None, StopReason] = {
 
 
 def connect(base_url: str, key: str) -> Provider:
+    import anthropic
+
     client = anthropic.AsyncAnthropic(**client_settings(anthropic, base_url, key), open_telemetry=False)
-    return SdkProvider(anthropic, client, "/v1/messages", _write, _parse)
+    return SdkProvider(anthropic, client, "/v1/messages", _write, parse)
 
 
 def _write(request: Request) -> Json:
@@ -70,7 +70,7 @@ def _id(name: str) -> str:
     return _NOT_IN_ID.sub("_", name)
 
 
-def _parse(body: Json, request: Request) -> Reply:
+def parse(body: Json, request: Request) -> Reply:
     usage = body.get("usage") or {}
     read, written = (
         count(usage.get("cache_read_input_tokens")),

@@ -1,7 +1,5 @@
 """OpenAI's Responses API, without state at the provider: reasoning travels with the conversation."""
 
-import openai
-
 from termyard.engine.harness import Reply
 from termyard.engine.models.payloads import Json, filled, tokens, tool_calls
 from termyard.engine.models.provider import Provider, Request
@@ -12,8 +10,10 @@ WIRE = "openai-responses"
 
 
 def connect(base_url: str, key: str) -> Provider:
+    import openai
+
     client = openai.AsyncOpenAI(**client_settings(openai, base_url, key))
-    return SdkProvider(openai, client, "/responses", _write, _parse)
+    return SdkProvider(openai, client, "/responses", _write, parse)
 
 
 def _write(request: Request) -> Json:
@@ -49,7 +49,7 @@ def _items(message: Message) -> list[Json]:
     )
 
 
-def _parse(body: Json, request: Request) -> Reply:
+def parse(body: Json, request: Request) -> Reply:
     items = body["output"]
     parts = [part for item in items if item["type"] == "message" for part in item.get("content") or ()]
     text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)

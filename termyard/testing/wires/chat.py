@@ -1,11 +1,12 @@
 """Chat Completions."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from termyard.store.events import Message, Tool, ToolCall, Usage
-from termyard.testing.rules import Json, Numbered, arguments_text, require, text_of
-from termyard.testing.script import Answer
+from termyard.testing.rules import Json, Numbered, arguments_text, halves, require, result_of, text_of
+from termyard.testing.script import Answer, Request
 
 NAME = "openai"
 PATH = "/v1/chat/completions"
@@ -27,12 +28,12 @@ def _message(raw: Json) -> Message:
     require(
         all(isinstance(json.loads(call.arguments), dict) for call in calls), "arguments must be an object"
     )
-    text = "" if calls and not raw.get("content") else text_of(raw["content"])
+    text = (result_of if calls or role == "tool" else text_of)(raw.get("content") or "")
     native = {"thinking": raw["reasoning_content"]} if raw.get("reasoning_content") else None
     return Message(role, text, calls, raw.get("tool_call_id"), native)
 
 
-def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
+def write(request: Request, answer: Answer, calls: Numbered, usage: Usage) -> Json:
     message: Json = {"role": "assistant", "content": answer.text or None}
     if answer.thinking:
         message["reasoning_content"] = answer.thinking
@@ -47,10 +48,10 @@ def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
         ]
     stops = {"length": "length", "refusal": "content_filter", None: "tool_calls" if calls else "stop"}
     return {
-        "id": "chatcmpl-scripted",
+        "id": "chatcmpl",
         "object": "chat.completion",
         "created": 0,
-        "model": model,
+        "model": request.model,
         "choices": [{"index": 0, "message": message, "finish_reason": stops[answer.stop]}],
         "usage": {
             "prompt_tokens": usage.input_tokens,
@@ -62,3 +63,23 @@ def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
             },
         },
     }
+
+
+def stream(request: Request, reply: Json) -> Iterator[Json | str]:
+    (choice,) = reply["choices"]
+    said = choice["message"]
+    deltas: list[Json] = [{"role": "assistant"}]
+    deltas += [
+        {key: half} for key in ("reasoning_content", "content") for half in halves(said.get(key) or "")
+    ]
+    for index, call in enumerate(said.get("tool_calls", ())):
+        pieces = [call | {"function": call["function"] | {"arguments": ""}}]
+        pieces += [{"function": {"arguments": half}} for half in halves(call["function"]["arguments"])]
+        deltas += [{"tool_calls": [{"index": index, **piece}]} for piece in pieces]
+    chunk = reply | {"object": "chat.completion.chunk", "usage": None}
+    for delta in deltas:
+        yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if (request.body.get("stream_options") or {}).get("include_usage"):
+        yield chunk | {"choices": [], "usage": reply["usage"]}
+    yield "[DONE]"

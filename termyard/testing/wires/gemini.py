@@ -1,13 +1,14 @@
 """Google's generateContent. Its calls have no ids: results answer them in order, by name."""
 
 import json
+from collections.abc import Iterator
 
 from termyard.store.events import Message, Tool, ToolCall, Usage
 from termyard.testing.rules import SIGNATURE, Json, Numbered, arguments_object, require, text_of
-from termyard.testing.script import Answer
+from termyard.testing.script import Answer, Request
 
 NAME = "gemini"
-PATH = "/{version:v1|v1beta}/models/{model:.+}:generateContent"
+PATH = "/{version:v1|v1beta}/models/{model:.+}:{method:generateContent|streamGenerateContent}"
 
 
 def read(body: Json) -> tuple[list[Message], list[Tool]]:
@@ -23,7 +24,9 @@ def read(body: Json) -> tuple[list[Message], list[Tool]]:
         else:
             messages += [_user(part, waiting) for part in turn["parts"]]
             require(not waiting, "one turn must hold the results of all calls")
-    declared = [function for tool in body.get("tools", ()) for function in tool["functionDeclarations"]]
+    declared = [
+        function for tool in body.get("tools", ()) for function in tool.get("functionDeclarations", ())
+    ]
     return messages, [
         Tool(f["name"], f.get("description", ""), f.get("parametersJsonSchema") or f.get("parameters", {}))
         for f in declared
@@ -54,7 +57,7 @@ def _user(part: Json, waiting: list[ToolCall]) -> Message:
     return Message("tool", text, tool_call_id=waiting.pop(0).id)
 
 
-def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
+def write(request: Request, answer: Answer, calls: Numbered, usage: Usage) -> Json:
     said: list[Json] = [{"text": answer.text}] if answer.text else []
     called: list[Json] = [{"functionCall": {"name": c.name, "args": arguments_object(c)}} for _, c in calls]
     for part in called[:1] or said:
@@ -62,7 +65,7 @@ def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
     thought = [{"text": answer.thinking, "thought": True}] if answer.thinking else []
     stop = {"length": "MAX_TOKENS", "refusal": "SAFETY", None: "STOP"}[answer.stop]
     return {
-        "modelVersion": model,
+        "modelVersion": request.model,
         "candidates": [
             {"content": {"role": "model", "parts": [*thought, *said, *called]}, "finishReason": stop}
         ],
@@ -73,3 +76,15 @@ def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
             "totalTokenCount": usage.input_tokens + usage.output_tokens,
         },
     }
+
+
+def stream(request: Request, reply: Json) -> Iterator[Json | str]:
+    (candidate,) = reply["candidates"]
+    parts = candidate["content"]["parts"]
+    so_far = {"promptTokenCount": reply["usageMetadata"]["promptTokenCount"]}
+    for part in parts[:-1]:
+        yield reply | {
+            "candidates": [{"content": {"role": "model", "parts": [part]}}],
+            "usageMetadata": so_far,
+        }
+    yield reply | {"candidates": [candidate | {"content": {"role": "model", "parts": parts[-1:]}}]}

@@ -3,10 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from termyard.store.events import Message, Tool, ToolCall, Usage
-from termyard.testing.rules import SIGNATURE, Json, Numbered, arguments_object, require, text_of
-from termyard.testing.script import Answer
+from termyard.testing.rules import (
+    SIGNATURE,
+    Json,
+    Numbered,
+    arguments_object,
+    halves,
+    require,
+    result_of,
+    text_of,
+)
+from termyard.testing.script import Answer, Request
 
 NAME = "anthropic"
 PATH = "/v1/messages"
@@ -20,12 +30,12 @@ def read(body: Json) -> tuple[list[Message], list[Tool]]:
         content = turn["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         require(blocks, "content must not be empty")
-        require(turn["role"] in ("user", "assistant"), f"{turn['role']} is not a role")
+        require(turn["role"] in ("user", "assistant", "system"), f"{turn['role']} is not a role")
         marks += sum("cache_control" in block for block in blocks)
-        messages += [_assistant(blocks)] if turn["role"] == "assistant" else _user(blocks)
+        messages += [_assistant(blocks)] if turn["role"] == "assistant" else _said(turn["role"], blocks)
     require(marks <= 4, "at most 4 blocks may have cache_control")
     return messages, [
-        Tool(t["name"], t.get("description", ""), t["input_schema"]) for t in body.get("tools", ())
+        Tool(t["name"], t.get("description", ""), t.get("input_schema", {})) for t in body.get("tools", ())
     ]
 
 
@@ -44,15 +54,15 @@ def _assistant(blocks: list[Json]) -> Message:
     )
 
 
-def _user(blocks: list[Json]) -> Iterator[Message]:
+def _said(role: Literal["user", "system"], blocks: list[Json]) -> Iterator[Message]:
     for block in blocks:
         if block["type"] == "tool_result":
-            yield Message("tool", text_of(block["content"]), tool_call_id=block["tool_use_id"])
+            yield Message("tool", result_of(block.get("content")), tool_call_id=block["tool_use_id"])
         else:
-            yield Message("user", text_of([block]))
+            yield Message(role, text_of([block]))
 
 
-def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
+def write(request: Request, answer: Answer, calls: Numbered, usage: Usage) -> Json:
     blocks: list[Json] = []
     if answer.thinking:
         blocks.append({"type": "thinking", "thinking": answer.thinking, "signature": SIGNATURE})
@@ -62,10 +72,10 @@ def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
         blocks.append({"type": "tool_use", "id": name, "name": call.name, "input": arguments_object(call)})
     stops = {"length": "max_tokens", "refusal": "refusal", None: "tool_use" if calls else "end_turn"}
     return {
-        "id": "msg_scripted",
+        "id": "msg",
         "type": "message",
         "role": "assistant",
-        "model": model,
+        "model": request.model,
         "content": blocks,
         "stop_reason": stops[answer.stop],
         "usage": {
@@ -75,3 +85,29 @@ def write(model: str, answer: Answer, calls: Numbered, usage: Usage) -> Json:
             "cache_creation_input_tokens": usage.cache_write_tokens,
         },
     }
+
+
+def stream(request: Request, reply: Json) -> Iterator[Json | str]:
+    usage = reply["usage"]
+    opening = reply | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": opening}
+    yield {"type": "ping"}
+    for index, block in enumerate(reply["content"]):
+        kind = block["type"]
+        if kind == "tool_use":
+            empty = block | {"input": {}}
+            deltas = [
+                {"type": "input_json_delta", "partial_json": h} for h in halves(json.dumps(block["input"]))
+            ]
+        else:
+            empty = {"type": kind, kind: ""}
+            deltas = [{"type": f"{kind}_delta", kind: half} for half in halves(block[kind])]
+        if kind == "thinking":
+            empty["signature"] = ""
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    ending = {"stop_reason": reply["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}
+    yield {"type": "message_stop"}
