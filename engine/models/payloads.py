@@ -51,9 +51,14 @@ def merge_turns(turns: Iterable[tuple[str, list[Json]]], key: str) -> list[Json]
     return merged
 
 
-def read_reply(data: bytes, request: Request, parse: Callable[[Json, Request], Reply]) -> Reply:
+def read_reply(
+    data: bytes,
+    request: Request,
+    parse: Callable[[Json, Request], Reply],
+    unpack: Callable[[bytes], Json] | None = None,
+) -> Reply:
     try:
-        body = decode(data)
+        body = (unpack or decode)(data)
         if error := body.get("error"):  # Gateways report some failures with status 200.
             code = error.get("code") if isinstance(error, dict) else None
             status = code if isinstance(code, int) and 400 <= code < 600 else 502

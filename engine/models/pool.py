@@ -23,7 +23,7 @@ _MODULES: dict[Wire, str] = {
     "anthropic": "messages",
     "gemini": "gemini",
 }
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
 """A shorter key is a stand-in such as `x` or `test`. Masking it would garble ordinary text in the log."""
 
 
@@ -37,7 +37,7 @@ class Models:
         self._providers: dict[tuple[Wire, str, str | None], Provider] = {}
         self._lines: dict[str, Line] = {}
         self.warnings = known.warnings
-        self.secrets = {name: key for name, key in self._keys.items() if len(key) >= _SHORTEST_SECRET}
+        self.secrets = {name: key for name, key in self._keys.items() if len(key) >= SHORTEST_SECRET}
 
     def priced(self, name: str) -> bool:
         return self._tariff(name).price is not None
