@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from termyard.engine.errors import EpisodeError
 from termyard.engine.sandbox.base import HOST_IMAGE
-from termyard.forge.stages.draft import Draft
+from termyard.forge.stages.draft import Draft, on_disk
 from termyard.forge.stages.job import Drop, Job
 from termyard.forge.stages.rules import breach
 from termyard.forge.stages.trial import open_sandbox, solve
+from termyard.forge.validation.validate import validate
 from termyard.store.forging import RepairAsked
 
 FORM = """\
@@ -101,4 +102,23 @@ async def replay_flaws(job: Job, draft: Draft) -> list[Flaw]:
 
 
 async def validation_flaws(job: Job, draft: Draft) -> list[Flaw]:
-    return await replay_flaws(job, draft)
+    """Replay the solution, and then put the task through `validate`."""
+    if flaws := await replay_flaws(job, draft):
+        return flaws
+    options = job.shop.options
+    with on_disk(draft) as folder:
+        (verdict,) = await validate(
+            [folder],
+            sandbox=options.sandbox,
+            image=HOST_IMAGE if draft.image == HOST_IMAGE and not draft.dockerfile else None,
+            network=options.network if draft.online else None,
+            db=job.shop.db,
+            concurrency=4,
+        )
+    if verdict.valid is None and verdict.error:
+        raise EpisodeError(verdict.error.kind, verdict.error.message)
+    flaws = [Flaw(problem.check, problem.message) for problem in verdict.problems]
+    flaws += [Flaw("partial", f"{name} is:\n{script}") for name, script in verdict.passed_partials.items()]
+    if any(flaw.reason in ("all_passing", "repeat") for flaw in flaws):
+        flaws.insert(1, Flaw("all_passing", f"The checks printed:\n{verdict.tests_output[-3000:]}"))
+    return flaws
