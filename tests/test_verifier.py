@@ -93,6 +93,21 @@ def test_a_forged_reward_never_counts(yard, forgery):
         assert episode.end_reason == "forged_reward"
 
 
+def test_one_well_timed_write_does_not_replace_an_early_verdict(yard):
+    yard.task(
+        test=f"#!/bin/bash\necho 0 > {TXT}; touch /tmp/now; until [ -e /tmp/written ]; do sleep 0.1; done"
+    )
+    episode, _ = yard.play(
+        yard.script(f"(until [ -e /tmp/now ]; do sleep 0.1; done; echo 1 > {TXT}; touch /tmp/written) &")
+    )
+    assert verdict(episode) == ("scored", 0, "forged_reward")
+
+
+def test_a_task_may_have_a_reward_file_of_its_own(docker):
+    docker.task(test=passes_if("grep -q mine reward.txt"))
+    assert docker.play(docker.script("echo mine > reward.txt; sleep 500 &"))[0].reward == 1
+
+
 def test_native_shields_a_verifier_that_is_not_root(native, docker):
     native.task(test=SLOW_TEST, toml='[agent]\nuser = "nobody"\n[verifier]\nuser = "nobody"')
     attack = f"while :; do for r in /proc/[0-9]*/root; do [ $r{TXT} -ef {TXT} ] || [ ! -s $r{TXT} ] || echo 1 > $r{TXT}; done; done 2>/dev/null &"

@@ -38,7 +38,7 @@ _PROBE_SEC = 30
 
 
 def refuse_planted_reward(logs: Sequence[File]) -> None:
-    """No verifier has run, so a reward file that claims anything is the agent's."""
+    """None of these is the verifier's, so a reward file that claims anything is the agent's."""
     for file in logs:
         if file.path in results.REWARD_FILES:
             try:

@@ -16,6 +16,7 @@ from termyard.engine.tasks import variables
 from termyard.engine.tasks.folder import Folder
 from termyard.engine.tasks.model import Step
 from termyard.engine.verify import guards, results
+from termyard.engine.verify.alias import Alias
 from termyard.engine.verify.results import LOGS, REWARD_FILES, REWARD_TEXT
 from termyard.store.events import PASS, Rewarded, VerifierRan
 from termyard.store.journal import Journal
@@ -28,8 +29,8 @@ SETTLE_SEC = 1.0
 
 _STDOUT = f"{LOGS}/test-stdout.txt"
 # The moment the tests end, note what the reward files hold. Reading them from outside takes long enough to race.
-_THEN_WITNESS = f"""; status=$?; for file in {" ".join(REWARD_FILES)}; do
-    seen=; [ -f $file ] && read -r -d '' seen <$file; printf '<witness %s %s witness>' $file "${{seen//[[:space:]]}}"
+_THEN_WITNESS = """; status=$?; for file; do
+    seen=; [ -f $file ] && read -r -d '' seen <$file; printf '<witness %s %s witness>' $file "${seen//[[:space:]]}"
 done; exit $status"""
 _WITNESSED = re.compile(r"<witness (\S+) (\S*) witness>")
 _FAILING_TESTS = f"#!/bin/sh\nsleep 0.3\necho 0 > {REWARD_TEXT}\nsleep {SETTLE_SEC - 0.3:g}\n".encode()
@@ -90,10 +91,11 @@ class Verification:
         return rewards
 
     async def _under_watch(self, sandbox: Sandbox) -> dict[str, float]:
-        """The agent's processes could write the reward here. So rehearse with tests that fail, before and after."""
+        """The agent's processes could write the reward here. So disguise it, and rehearse with tests that fail."""
         await self._rehearse(sandbox)
-        await sandbox.write(self._tests)
-        rewards = await self._run(sandbox, watched=True)
+        alias = Alias(self._step.instruction, self._changes)
+        await sandbox.write(alias.disguise(self._tests))
+        rewards = await self._run(sandbox, alias)
         if max(rewards.values()) > 0:
             await self._rehearse(sandbox)
         return rewards
@@ -102,16 +104,19 @@ class Verification:
         script = self._verifier.script
         await _remove_rewards(sandbox)
         await sandbox.write([File(script, data=_FAILING_TESTS, mode=0o755)])
-        _, witnessed = await self._execute(sandbox, watched=True)
+        _, witnessed = await self._execute(sandbox, REWARD_FILES)
         found = (await sandbox.read([*REWARD_FILES, script], LOGS_BYTES)).files
         guards.refuse_planted_reward([*witnessed, *found])
         if [file.data for file in found if file.path == script] != [_FAILING_TESTS]:
             raise Forfeit("rigged_verifier", f"a process that the agent left rewrites {script}")
         await _remove_rewards(sandbox)
 
-    async def _run(self, sandbox: Sandbox, *, watched: bool = False) -> dict[str, float]:
-        (exit_code, output), witnessed = await self._execute(sandbox, watched=watched)
-        logs = (await sandbox.read([LOGS], LOGS_BYTES)).files
+    async def _run(self, sandbox: Sandbox, alias: Alias | None = None) -> dict[str, float]:
+        (exit_code, output), witnessed = await self._execute(
+            sandbox, [*alias.paths, *REWARD_FILES] if alias else []
+        )
+        as_found = (await sandbox.read([LOGS], LOGS_BYTES)).files
+        logs = alias.reveal(as_found) if alias else as_found
         output = output or b"".join(it.data or b"" for it in logs if it.path == _STDOUT).decode(
             errors="replace"
         )
@@ -132,13 +137,13 @@ class Verification:
             ) from None
         if not tests and results.headline(rewards) < PASS:
             self._require_runner(output)
-        if watched:
+        if alias:
             guards.refuse_outvoted_verdict(logs, self._tests)
-            guards.refuse_late_change(witnessed, logs)
+            guards.refuse_late_change(witnessed, as_found)
         return rewards
 
-    async def _execute(self, sandbox: Sandbox, *, watched: bool) -> tuple[Outcome, list[File]]:
-        """With `watched`, also return the reward files as they were when the script ended, without white space."""
+    async def _execute(self, sandbox: Sandbox, watched: Sequence[str]) -> tuple[Outcome, list[File]]:
+        """Also return the `watched` files as they were when the script ended, without white space."""
         verifier, script = self._verifier, shlex.quote(self._verifier.script)
         command = (
             f"bash {script}"
@@ -149,7 +154,8 @@ class Verification:
             command += f" >{_STDOUT} 2>&1"  # Some scripts read their own output back from there.
         exit_code, output = await execute(
             sandbox,
-            command + _THEN_WITNESS * watched,
+            command + _THEN_WITNESS * bool(watched),
+            *watched,
             timeout=verifier.timeout_sec,
             user=verifier.user,
             env=variables.resolve(verifier.env, os.environ),
