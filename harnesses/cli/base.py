@@ -10,7 +10,7 @@ from typing import NoReturn
 import anyio
 
 from termyard.engine.episode.site import Site, Workplace
-from termyard.engine.errors import ContextOverflow, EpisodeError, Interrupted, Refused
+from termyard.engine.errors import EpisodeError, Interrupted, Refused
 from termyard.engine.harness import Capabilities, CommandResult, Context, Reply
 from termyard.engine.models.provider import Request
 from termyard.engine.sandbox.base import OWN_FOLDER
@@ -101,7 +101,7 @@ class CliHarness:
     """Whether the CLI may be carrying out a reply."""
 
     async def install(self, tell: Callable[[str], None]) -> None:
-        for package in filter(None, (self.inside and OwnPython(), self.package)):
+        for package in filter(None, (OwnPython() if self.inside else None, self.package)):
             await package.install(tell)
 
     @asynccontextmanager
@@ -123,7 +123,6 @@ class CliHarness:
                 on_reply=self._on_reply,
             )
             async with self._gateway:
-                self._socket.chmod(0o666)  # For any user of the sandbox. Here, its folder keeps others out.
                 self.token = self._gateway.token
                 mounts |= {MOUNT: self.package.folder} if self.package else {}
                 yield (mounts, self._socket) if self.inside else ({}, None)
@@ -133,8 +132,8 @@ class CliHarness:
 
     async def start(self) -> None:
         site, package = self.site, self.package
-        about = (package.name, package.version) if package else (self.name, None)
-        self.place.terminal.append("engine", ProgramStarted(*about, site.wire, site.model))
+        name, version = (package.name, package.version) if package else (self.name, None)
+        self.place.terminal.append("engine", ProgramStarted(name, version, site.wire, site.model))
         if self.inside:
             self._link = await Link.open(self.place.sandbox, self.place.account)
         port = self._link.port if self._link else await site.tasks.start(forward, self._socket)
@@ -185,8 +184,8 @@ class CliHarness:
     def _raise_unless_done(self, failure: CliFailed | None) -> None:
         if self._cut.is_set():
             raise Interrupted("the user has spoken")
-        if self._gateway.overflowed:
-            raise ContextOverflow(f"the conversation of {self.name} does not fit {self.site.model}")
+        if self._gateway.rejection:
+            raise self._gateway.rejection
         if self.last_reply and self.last_reply.stop_reason == "refusal":
             raise Refused(f"{self.site.model} declined")
         if failure:

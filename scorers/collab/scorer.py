@@ -7,6 +7,7 @@ from termyard.scorers.episode import EpisodeView
 from termyard.scorers.judge import Judge
 from termyard.scorers.scorer import Grading, Score, Skip
 from termyard.store.collab import Item, ProbeRubric, RubricSet
+from termyard.store.events import ProbeWeakened
 from termyard.store.taxonomy import SCENARIOS
 
 __version__ = "1"
@@ -41,6 +42,10 @@ class Case:
         # Asked apart, so that adding the general scenarios leaves the recorded replies on the probes valid.
         self._sheets = [questions(evidence, probes), questions(evidence, general)]
         self._findings = {question.id: question.decide() for sheet in self._sheets for question in sheet}
+        weakened = {it.scenario: it.reason for it in episode.of_type(ProbeWeakened)}
+        for question in (it for sheet in self._sheets for it in sheet if it.probe.scenario in weakened):
+            reason = f"the probe could not be received as designed: {weakened[question.probe.scenario]}"
+            self._findings[question.id] = Finding("unscored", "engine", reason)
         self._entries = transcript.entries(evidence) if None in self._findings.values() else []
 
     async def graded(self, judge: Judge | None) -> Score:

@@ -1,0 +1,133 @@
+"""Codex: one live `codex app-server`, spoken to in JSON-RPC."""
+
+import itertools
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from termyard.engine.harness import Capabilities, CommandResult
+from termyard.harnesses.cli.base import CliHarness
+from termyard.harnesses.cli.link import CliFailed
+from termyard.harnesses.cli.packages import NPM_CPU, Npm
+from termyard.store.events import ToolCall
+
+VERSION = "0.177.3"
+_TARGET = f"{'aarch64' if NPM_CPU == 'arm64' else 'x86_64'}-unknown-linux-musl"
+_CONFIG = """\
+model = {model}
+model_provider = "termyard"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features = {{ plugins = false, apps = false, daemon_auto_start = false, daemon_updates = false }}
+
+[model_providers.termyard]
+name = "termyard"
+base_url = "{url}/v1"
+env_key = "TERMYARD_TOKEN"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+stream_idle_timeout_ms = 86400000
+"""
+_LITERAL = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\$]|\\.|\$(?!\{))*`"""
+_COMMAND = re.compile(rf"""\bcmd["']?\s*:\s*({_LITERAL})\s*[,}}]""", re.DOTALL)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
+
+
+class Codex(CliHarness):
+    name = "Codex"
+    capabilities = Capabilities(model="required", wires=("openai-responses",), live_output=False)
+    home_variable = "CODEX_HOME"
+
+    def __init__(self, version: str = VERSION) -> None:
+        self.package = Npm("@openai/codex", f"{version}-linux-{NPM_CPU}")
+        self.shell_tools = {"exec_command": "cmd", "shell_command": "command", "write_stdin": "chars"}
+        self._numbers = itertools.count()
+        self._turn: str | None = None
+
+    async def launch(self) -> None:
+        await self.write("config.toml", _CONFIG.format(model=json.dumps(self.site.model), url=self.url))
+        program = f"{self.root}/node_modules/@openai/codex/vendor/{_TARGET}/bin/codex"
+        env = {"TERMYARD_TOKEN": self.token, "no_proxy": "127.0.0.1"}
+        self._cli = await self.spawn([program, "app-server"], env)
+        await self._call("initialize", clientInfo={"name": "termyard", "version": "1"})
+        await self._cli.send({"method": "initialized"})
+        started = await self._call(
+            "thread/start",
+            cwd=self.place.sandbox.workdir,
+            approvalPolicy="never",
+            sandbox="danger-full-access",
+        )
+        self._thread = started["thread"]["id"]
+
+    async def converse(self, message: str) -> str:
+        started = await self._call(
+            "turn/start", threadId=self._thread, input=[{"type": "text", "text": message}]
+        )
+        self._turn, reply = started["turn"]["id"], ""
+        while True:
+            event = await self._receive()
+            if (about := event.get("params") or {}).get("threadId") != self._thread:
+                continue  # A sub-agent's.
+            match event.get("method"), about:
+                case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
+                    reply = text
+                case "turn/completed", {"turn": {"status": "completed"}}:
+                    return reply
+                case "turn/completed", {"turn": turn}:
+                    raise CliFailed(str((turn.get("error") or {}).get("message") or turn.get("status")))
+
+    async def interrupt(self) -> None:
+        await self._request("turn/interrupt", threadId=self._thread, turnId=self._turn)
+
+    def commands_in(self, call: ToolCall) -> list[str]:
+        found = commands_in_script(call.arguments) if call.name == "exec" else super().commands_in(call)
+        return [command for command in found if command.strip()]
+
+    def result_of(self, call: ToolCall, text: str) -> CommandResult:
+        head, found, output = text.partition("Output:\n")
+        if call.name == "exec":  # The script chooses what to print: often the whole result, as JSON.
+            with suppress(ValueError):
+                match json.loads(output):
+                    case {"output": str(printed), "exit_code": int(status)}:
+                        return CommandResult(printed, status)
+        code = re.search(r"^(?:Process exited with code|Exit code:) (-?\d+)$", head, re.MULTILINE)
+        return CommandResult(output if found else text, int(code[1]) if code else None)
+
+    async def _request(self, method: str, **params: object) -> int:
+        await self._cli.send({"id": (number := next(self._numbers)), "method": method, "params": params})
+        return number
+
+    async def _call(self, method: str, **params: object) -> Any:
+        number = await self._request(method, **params)
+        while (event := await self._receive()).get("id") != number or "method" in event:
+            pass
+        if "error" in event:
+            raise CliFailed(f"{method}: {event['error']}")
+        return event["result"]
+
+    async def _receive(self) -> dict[str, Any]:
+        event = await self._cli.receive()
+        if (
+            "id" in event and "method" in event
+        ):  # A question for a person. Unanswered, it would wait for ever.
+            refusal = {"code": -32601, "message": "Nobody can answer here. Ask in your reply."}
+            await self._cli.send({"id": event["id"], "error": refusal})
+        return event
+
+
+def commands_in_script(script: str) -> list[str]:
+    """Newer models call their tools from JavaScript. Where it computes a command, the script stands for it."""
+    literals = _COMMAND.findall(script)
+    if len(literals) < len(re.findall(r"\bexec_command\b", script)):
+        return [script]
+    texts = (_ESCAPE.sub(_unescape, literal[1:-1]) for literal in literals if "exec_command" in script)
+    return [text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for text in texts]
+
+
+def _unescape(found: re.Match[str]) -> str:
+    if len(code := found[1]) > 1:
+        return chr(int(code[1:], 16))
+    return {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\n": ""}.get(code, code)
