@@ -5,12 +5,13 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import analysis, harnesses, reading
+from termyard.api import analysis, harnesses, reading, review
 from termyard.api.harnesses import check_harness
 from termyard.api.machine import clean, doctor
 from termyard.api.revisiting import fork, replay, reverify
 from termyard.api.running import demo, dry_run, resume, run
 from termyard.api.scoring import score
+from termyard.api.skills import forge_skills
 from termyard.api.validation import validate
 
 __all__ = [
@@ -24,6 +25,8 @@ __all__ = [
     "episode",
     "episodes",
     "events",
+    "forge_review",
+    "forge_skills",
     "fork",
     "list_harnesses",
     "new_harness",
@@ -60,3 +63,4 @@ tasks = _threaded(reading.tasks)
 list_harnesses = _threaded(harnesses.list_harnesses)
 new_harness = _threaded(harnesses.new_harness)
 compare = _threaded(analysis.compare)
+forge_review = _threaded(review.forge_review)

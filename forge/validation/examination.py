@@ -1,5 +1,6 @@
 """Puts one task through its trials."""
 
+import math
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,9 +16,14 @@ from termyard.forge.validation.verdict import Findings, Validation, some
 from termyard.store.errors import InputError
 from termyard.store.events import Failure
 
+REPEATS, QUICK_REPEATS, QUICK_SEC = 2, 6, 2.0
+"""Tests that pass by the toss of a coin seem steady in one of 4 cases with 2 repeats, and one of 64 with 6."""
+
 
 class Examination:
-    def __init__(self, task: Task, settings: Settings, db: Path, *, repeats: int, max_cuts: int) -> None:
+    def __init__(
+        self, task: Task, settings: Settings, db: Path, *, repeats: int | None, max_cuts: int
+    ) -> None:
         self._task, self._settings, self._db = task, settings, db
         self._repeats, self._max_cuts = repeats, max_cuts
         self._texts, self._found = Texts(task), Findings()
@@ -27,9 +33,12 @@ class Examination:
         try:
             await self._try()
         except InputError as error:
-            if str(self._task.folder.origin) not in str(error):  # The options are at fault, not this task.
+            if (origin := str(self._task.folder.origin)) not in str(
+                error
+            ):  # The options are at fault, not this task.
                 raise
-            self._found.error = Failure("unsupported", str(error))
+            reasons = [line.strip() for line in str(error).splitlines() if origin in line]
+            self._found.error = Failure("unsupported", "\n".join(reasons))
         return self._found.verdict(self._task.name)
 
     async def _try(self) -> None:
@@ -42,12 +51,13 @@ class Examination:
         search = Search(self._texts, references[0].state if solved else {})
         (untouched,) = await self._play({"nop": Move(search.command())})
         self._judge_nop(untouched)
-        search.report(untouched.output, self._found)
+        search.report(untouched.output, untouched.state, self._found)
         # Where doing nothing passes, so does every part of the work, and saying so would add nothing.
         written, made = self._incomplete() if solved and not untouched.passed else ({}, {})
         partials = await self._play(written | made)
+        repeats = (self._repeats or _affordable_repeats(references[0])) if references else 0
         # The repeats come last, so that whatever depends on the clock differs between the references too.
-        references += await self._play({f"reference {n + 2}": None for n in range(self._repeats * solvable)})
+        references += await self._play({f"reference {n + 2}": None for n in range(repeats)})
         if self._judge_references(references):
             for played in partials:
                 move = (written | made)[played.name]
@@ -150,6 +160,11 @@ class Examination:
         return played.episode.reward is not None
 
 
+def _affordable_repeats(reference: Played) -> int:
+    episode = reference.episode
+    return QUICK_REPEATS if (episode.finished or math.inf) - episode.started < QUICK_SEC else REPEATS
+
+
 def _why(played: Played) -> str:
     episode = played.episode
     reasons = [episode.error.message if episode.error else f"its reward is {episode.reward:g}"]
@@ -159,4 +174,4 @@ def _why(played: Played) -> str:
         reasons.append(f"it exits with {played.exit_code}")
     if failing := played.named("failed"):
         reasons.append(f"failing tests: {some(failing)}")
-    return f"{'; '.join(reasons)} (episode {episode.id[:8]})."
+    return f"{'; '.join(reasons)}."

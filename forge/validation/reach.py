@@ -73,9 +73,12 @@ class Search:
             lines.append(f"[ -e {shlex.quote(path)} ] || {{ {hinted}; }} || echo unknown {shlex.quote(path)}")
         return "{\n" + "\n".join([*lines, ":"]) + "\n} 2>/dev/null"
 
-    def report(self, output: str, found: Findings) -> None:
+    def report(self, output: str, untouched: State, found: Findings) -> None:
         for digest, path in re.findall(r"^([0-9a-f]{64})  (/.*?)\r?$", output, re.MULTILINE):
-            self._report_copy(digest, path, found)
+            answer = self._answers.get(digest)
+            is_input = answer and answer.path in untouched and untouched[answer.path].blob == digest
+            if digest in self._secrets or not is_input:
+                self._report_copy(digest, path, found)
         unknown = [path for path in self._unnamed if f"unknown {path}" in output.splitlines()]
         for certain in (True, False):
             if paths := [path for path in unknown if self._may_be_derived(path) != certain]:
@@ -92,7 +95,9 @@ class Search:
             source = self._secrets[digest][0]
             message = f"The agent can read {path}, a copy of {source}. Keep it out of the environment."
             found.add("leak", message, certain=not offered or source not in self._texts.tests)
-        elif (answer := self._answers.get(digest)) and path not in self._solved and not offered:
+        elif (answer := self._answers.get(digest)) and not offered:
+            if path in self._solved and self._solved[path].blob != digest:
+                return  # The work is to move it.
             telling = bool(_TELLING_NAME.search(path))
             used = mentions(self._solution, posixpath.basename(path))
             if telling or (answer.size >= MIN_BYTES and not used):

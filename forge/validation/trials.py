@@ -58,7 +58,8 @@ class Played:
 
     @property
     def lacked_network(self) -> bool:
-        return bool(_NO_NETWORK.search(self.output) or _NO_NETWORK.search(self.tests_output))
+        """Tests that gave their results had what they needed, whatever else failed to download."""
+        return bool(_NO_NETWORK.search(self.output if self.tests else self.output + self.tests_output))
 
     def named(self, status: str) -> list[str]:
         return list(dict.fromkeys(test.name for test in self.tests if test.status == status))

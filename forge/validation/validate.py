@@ -34,12 +34,12 @@ async def validate(
     env: Sequence[str] = (),
     timeout_multiplier: float = 1.0,
     concurrency: int = 8,
-    repeats: int = 2,
+    repeats: int | None = None,
     cuts: int = 8,
     on_verdict: Callable[[Validation], None] | None = None,
 ) -> list[Validation]:
     """One verdict for each task. The episodes go to `trial_log(db)`, and `db` itself is left alone."""
-    if not (1 <= repeats <= MAX_REPEATS and 0 <= cuts <= MAX_CUTS):
+    if not ((repeats is None or 1 <= repeats <= MAX_REPEATS) and 0 <= cuts <= MAX_CUTS):
         raise InputError(f"--repeats takes 1 to {MAX_REPEATS}, and --cuts 0 to {MAX_CUTS}.")
     log = trial_log(Path(db))
     given = {"sandbox": sandbox, "image": image, "network": network, "env": list(env)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import harnesses, machine, revisiting, running, scoring, validation
+from termyard.api import harnesses, machine, revisiting, running, scoring, skills, validation
 from termyard.store.errors import InputError
 
 P = ParamSpec("P")
@@ -36,3 +36,4 @@ reverify = _blocking(revisiting.reverify)
 replay = _blocking(revisiting.replay)
 fork = _blocking(revisiting.fork)
 validate = _blocking(validation.validate)
+forge_skills = _blocking(skills.forge_skills)

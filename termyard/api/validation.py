@@ -18,7 +18,7 @@ class ValidateOptions(TypedDict, total=False):
     env: Sequence[str]
     timeout_multiplier: float
     concurrency: int
-    repeats: int
+    repeats: int | None
     cuts: int
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from termyard.api import validation
+from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json
 from termyard.cli.running import interruptible
@@ -22,7 +23,12 @@ def validate(db: str, as_json: bool, **options: Any) -> int:
         write(f"{_WORDS[verdict.valid]:<12}{verdict.task}", stream)
         lines = [f"{it.check}: {it.message}" for it in verdict.problems]
         lines += [f"error, {verdict.error.kind}: {verdict.error.message}"] if verdict.error else []
-        for line in lines + [f"warning, {it.check}: {it.message}" for it in verdict.warnings]:
+        lines += [f"warning, {it.check}: {it.message}" for it in verdict.warnings]
+        if verdict.trials and not verdict.valid:
+            lines.append(
+                "trials: " + ", ".join(f"{it.name} {it.episode[:SHORT_ID]}" for it in verdict.trials)
+            )
+        for line in lines:
             write("  " + line.replace("\n", "\n    "), stream)
         stream.flush()
 

@@ -1,8 +1,11 @@
 """The `forge` group of commands. Each area declares its own in a module beside this one."""
 
-from termyard.cli.syntax import Commands, recordings
+from termyard.cli.syntax import Commands, building, recordings, review, skills
 
 
 def declare(commands: Commands) -> None:
     forge = commands.group("forge", "make tasks from terminal recordings")
     recordings.declare(forge)
+    building.declare(forge)
+    skills.declare(forge)
+    review.declare(forge)

@@ -1,0 +1,1 @@
+"""Learns skills from terminal logs, and builds new tasks of known difficulty from them."""

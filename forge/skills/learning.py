@@ -1,0 +1,138 @@
+"""From logs to skills: screen, compress, distil."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from termyard.forge.recordings.read import Recording, Unreadable, find_recordings, read_recordings
+from termyard.forge.recordings.screening import duplicate_key, screen
+from termyard.forge.skills.model import Learnt, Skill, Text
+from termyard.forge.stages.draft import slug
+from termyard.forge.stages.funnel import Fate, Funnel
+from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.pipeline import Stage, run_stages
+from termyard.forge.stages.workshop import Workshop
+from termyard.store.errors import InputError
+
+MAX_LOG_CHARS = 40_000
+
+_COMPRESS = """You summarise a log of terminal work for someone who will never see it. Give the goal that the \
+work had; the state that it began in and ended in; the constraints that it had to respect; and the failure \
+signals, which are the errors and wrong results that showed that a try had failed. Name no person or machine."""
+_DISTIL = """You are given the summary of some terminal work. Name up to five skills that it shows and that \
+would serve in other work. For each, say when it applies, how it is done, and what tends to go wrong. Leave out \
+all that is particular to this work, such as its file names. If it shows no skill, give none."""
+
+
+class Summary(Struct, frozen=True):
+    """What a log comes down to."""
+
+    goal: Text
+    state: Text
+    constraints: tuple[Text, ...] = ()
+    failure_signals: tuple[Text, ...] = ()
+
+
+class Skills(Struct, frozen=True):
+    """The reusable skills in a piece of work."""
+
+    skills: Annotated[tuple[Skill, ...], Meta(max_length=5)]
+
+
+class _Lesson(Struct, frozen=True):
+    """It goes into the log, so it holds none of the transcript."""
+
+    digest: str
+    summary: Summary | None = None
+    skills: tuple[Skill, ...] = ()
+
+
+def read_logs(paths: Sequence[Path]) -> dict[str, Recording | Unreadable]:
+    """By a name that is each one's own."""
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(
+            f"{missing[0]}: there is no such file. Name a recording, a folder of them, or a log."
+        )
+    logs: dict[str, Recording | Unreadable] = {}
+    for file in dict.fromkeys(file for path in paths for file in find_recordings(path)):
+        try:
+            found: list[tuple[str, Recording | Unreadable]] = [(it.name, it) for it in read_recordings(file)]
+        except Unreadable as error:
+            found = [(slug(file.stem), error)]
+        for name, log in found:
+            logs[f"{name}.{len(logs)}" if name in logs else name] = log
+    if not logs:
+        raise InputError(f"{paths[0]} holds no recording. Name a .cast file, a recording.txt, or a log.")
+    return logs
+
+
+async def learn(
+    shop: Workshop, logs: Mapping[str, Recording | Unreadable], report: Callable[[Fate], None]
+) -> tuple[list[Learnt], Funnel]:
+    """The skills, with the most often seen first."""
+    readable = {name: log for name, log in logs.items() if isinstance(log, Recording)}
+    firsts: dict[str, str] = {}
+    lessons: dict[str, _Lesson] = {}
+
+    async def admit(job: Job, lesson: _Lesson) -> _Lesson:
+        if isinstance(log := logs[job.name], Unreadable):
+            raise Drop(log.reason.replace("_", " "), str(log))
+        # Nothing of a log is replayed, so work that could not be reproduced still teaches.
+        if (refusal := screen(log)) and refusal.reason != "not_reproducible":
+            raise Drop(refusal.reason.replace("_", " "), refusal.message)
+        if (first := firsts.setdefault(duplicate_key(log), job.name)) != job.name:
+            raise Drop("duplicate", f"it has the commands of {first}")
+        return lesson
+
+    async def compress(job: Job, lesson: _Lesson) -> _Lesson:
+        return replace(lesson, summary=await job.ask(Summary, _COMPRESS, excerpt(readable[job.name])))
+
+    async def distil(job: Job, lesson: _Lesson) -> _Lesson:
+        reply = await job.ask(Skills, _DISTIL, msgspec.json.encode(lesson.summary).decode())
+        if not reply.skills:
+            raise Drop("no skill", "the model found no reusable skill in it")
+        lessons[job.name] = replace(lesson, skills=reply.skills)
+        return lessons[job.name]
+
+    items = [(name, _Lesson(readable[name].digest if name in readable else "")) for name in logs]
+    stages = [
+        Stage("filter", admit, remembered=False),
+        Stage("compress", compress),
+        Stage("distil", distil, remembered=False),
+    ]
+    funnel = await run_stages(shop, items, stages, report)
+    return _merge([lessons[name] for name in logs if name in lessons]), funnel
+
+
+def excerpt(recording: Recording) -> str:
+    """The commands, with as much of each one's output as fits. Every omission is marked."""
+    room = max(200, MAX_LOG_CHARS // 2 // max(len(recording.commands), 1))
+    entries = [
+        f"$ {clip(it.command, 2000)}\n{clip(it.output, room)}".rstrip()
+        + (f"\n[exit code {it.exit_code}]" if it.exit_code else "")
+        for it in recording.commands
+    ]
+    return clip("\n".join(entries), MAX_LOG_CHARS)
+
+
+def clip(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
+
+
+def _merge(lessons: Sequence[_Lesson]) -> list[Learnt]:
+    """Skills of one name are one skill."""
+    merged: dict[str, Learnt] = {}
+    for lesson in lessons:
+        for skill in lesson.skills:
+            name = slug(skill.name)
+            known = merged.get(name) or Learnt(replace(skill, name=name), ())
+            pitfalls = tuple(dict.fromkeys(known.skill.pitfalls + skill.pitfalls))[:10]
+            sources = tuple(dict.fromkeys((*known.sources, lesson.digest)))
+            merged[name] = Learnt(replace(known.skill, pitfalls=pitfalls), sources)
+    return sorted(merged.values(), key=lambda it: -len(it.sources))

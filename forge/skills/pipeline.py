@@ -1,0 +1,162 @@
+"""From logs to tasks with a difficulty label."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from termyard.engine.models.pool import Models
+from termyard.engine.plugins import load_harness
+from termyard.engine.run.settings import Settings
+from termyard.engine.sandbox.base import HOST_IMAGE
+from termyard.forge.skills import design
+from termyard.forge.skills.learning import learn, read_logs
+from termyard.forge.skills.model import Learnt, SkillReport
+from termyard.forge.skills.rollouts import Profile, Rollouts
+from termyard.forge.stages.draft import Draft, publish
+from termyard.forge.stages.funnel import Fate
+from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.pipeline import Stage, run_stages
+from termyard.forge.stages.repair import Flaw, refine, repair
+from termyard.forge.stages.workshop import Options, open_workshop
+from termyard.store.errors import InputError
+
+
+class _Work(Struct, frozen=True):
+    skills: tuple[Learnt, ...]
+    spare: tuple[Learnt, ...]
+    """For hardening, one in each round."""
+    agents: str
+    """A hash, so that other agents measure the task anew."""
+    draft: Draft | None = None
+    profile: Profile | None = None
+    note: str = ""
+
+    @property
+    def task(self) -> Draft:
+        assert self.draft
+        return self.draft
+
+
+async def build_from_skills(
+    paths: Sequence[Path],
+    db: Path,
+    out: Path,
+    options: Options,
+    agents: Settings,
+    *,
+    max_tasks: int,
+    harden: int,
+    report: Callable[[Fate], None],
+) -> SkillReport:
+    """One task for each of the `max_tasks` most common skills. `agents` says who tries them."""
+    logs = read_logs(paths)
+    _check_agents(agents, options)
+    async with open_workshop("skills", db, out, options) as shop:
+        on_host = HOST_IMAGE if shop.image == HOST_IMAGE else None
+        steps = _Steps(Rollouts(shop, replace(agents, image=on_host)), {})
+        library, read = await learn(shop, logs, report)
+        items = [
+            (it.skill.name, _Work((it,), _companions(it, library)[:harden], steps.rollouts.key))
+            for it in library[:max_tasks]
+        ]
+        stages = [
+            Stage("design", steps.design),
+            Stage("validate", steps.validate),
+            Stage("profile", steps.profile),
+            Stage("harden", steps.harden),
+            Stage("publish", steps.publish, remembered=False),
+        ]
+        built = await run_stages(shop, items, stages, report)
+        if library:
+            _write_library(shop.out / "skills.json", library)
+        return SkillReport(read, library, built, steps.labels)
+
+
+@dataclass
+class _Steps:
+    rollouts: Rollouts
+    labels: dict[str, str]
+
+    async def design(self, job: Job, work: _Work) -> _Work:
+        return replace(work, draft=await design.design(job, [it.skill for it in work.skills], work.draft))
+
+    async def validate(self, job: Job, work: _Work) -> _Work:
+        return replace(work, draft=await refine(job, work.task, design.flaws))
+
+    async def profile(self, job: Job, work: _Work) -> _Work:
+        """A repaired task is validated and tried again, so its label is always that of its final form."""
+        repairs = job.shop.options.repairs
+        while isinstance(result := await self.rollouts.profile(job, work.task), Flaw):
+            if not repairs:
+                raise Drop(*result)
+            work = await self.validate(job, replace(work, draft=await repair(job, work.task, [result])))
+            repairs -= 1
+        return replace(work, profile=result)
+
+    async def harden(self, job: Job, work: _Work) -> _Work:
+        """A rewritten task takes the place of the easy one only if it is sound, and fewer attempts pass it."""
+        for skill in work.spare:
+            assert work.profile
+            if work.profile.difficulty != "easy":
+                break
+            try:
+                harder = await self.design(job, replace(work, skills=(*work.skills, skill), note=""))
+                harder = await self.profile(job, await self.validate(job, harder))
+            except Drop as drop:
+                work = replace(work, note=f"adding {skill.skill.name} failed: {drop.reason}")
+                continue
+            assert harder.profile
+            is_harder = harder.profile.share < work.profile.share
+            work = harder if is_harder else replace(work, note=f"adding {skill.skill.name} made it no harder")
+        return work
+
+    async def publish(self, job: Job, work: _Work) -> _Work:
+        profile = work.profile
+        assert profile
+        provenance = {
+            "pipeline": "skills",
+            "model": job.shop.options.model,
+            "skills": [it.skill.name for it in work.skills],
+            "sources": list(dict.fromkeys(source for it in work.skills for source in it.sources)),
+            "difficulty": profile.difficulty,
+            "passed": profile.passed,
+            "attempts": profile.attempts,
+            "agents": self.rollouts.agents,
+        }
+        publish(job, replace(work.task, provenance=provenance))
+        if not job.note:  # Otherwise the folder holds someone's own version, which was not measured.
+            self.labels[job.name] = profile.difficulty
+            measured = f"{profile.difficulty}: {profile.passed} of {profile.attempts} attempts passed"
+            job.note = "; ".join(filter(None, [measured, work.note]))
+        return work
+
+
+def _companions(seed: Learnt, library: Sequence[Learnt]) -> tuple[Learnt, ...]:
+    """The other skills, with those first that were seen in the same work."""
+    others = [it for it in library if it is not seed]
+    return tuple(sorted(others, key=lambda it: set(it.sources).isdisjoint(seed.sources)))
+
+
+def _check_agents(agents: Settings, options: Options) -> None:
+    """A mistake in them must show before any model is paid."""
+    for spec in agents.harnesses:
+        load_harness(spec, Path(agents.directory))
+    models = Models(
+        agents.models, endpoints=Path(agents.endpoints) if agents.endpoints else None, concurrency=1
+    )
+    if unpriced := [name for name in agents.models if options.max_cost and not models.priced(name)]:
+        raise InputError(
+            f"The price of {unpriced[0]} is unknown, so a limit on cost cannot be kept. "
+            "Give its prices in a file named with --endpoints, or drop the limit."
+        )
+
+
+def _write_library(path: Path, library: Sequence[Learnt]) -> None:
+    try:
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(library)) + b"\n")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Mend that, and run the command again.") from None
