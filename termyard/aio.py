@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from termyard.api import analysis, harnesses, reading, review
+from termyard.api.building import forge_build
 from termyard.api.harnesses import check_harness
 from termyard.api.machine import clean, doctor
 from termyard.api.revisiting import fork, replay, reverify
@@ -25,6 +26,7 @@ __all__ = [
     "episode",
     "episodes",
     "events",
+    "forge_build",
     "forge_review",
     "forge_skills",
     "fork",

@@ -61,3 +61,13 @@ async def solve(job: Job, sandbox: Sandbox, draft: Draft) -> str | None:
         return None
     how = "ran out of time" if code is None else f"ended with exit code {code}"
     return f"the solution {how}: {output[-3000:].strip()}"
+
+
+async def passes_checks(job: Job, draft: Draft) -> bool:
+    """Whether the draft's own solution does. This is a hint, and only `validate` gives verdicts."""
+    files = task_files(draft)
+    async with open_sandbox(job, draft) as sandbox:
+        await solve(job, sandbox, draft)
+        await sandbox.write([File("/tests/checks.sh", data=files["tests/checks.sh"].encode())])
+        script = f"{files['tests/test.sh']}grep -qx 1 /logs/verifier/reward.txt"
+        return (await run_script(job, sandbox, script, "test.sh")).exit_code == 0

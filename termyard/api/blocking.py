@@ -5,7 +5,17 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import harnesses, machine, revisiting, running, scoring, skills, validation
+from termyard.api import (
+    building,
+    harnesses,
+    machine,
+    recordings,
+    revisiting,
+    running,
+    scoring,
+    skills,
+    validation,
+)
 from termyard.store.errors import InputError
 
 P = ParamSpec("P")
@@ -35,5 +45,7 @@ score = _blocking(scoring.score)
 reverify = _blocking(revisiting.reverify)
 replay = _blocking(revisiting.replay)
 fork = _blocking(revisiting.fork)
+forge_build = _blocking(building.forge_build)
+forge_collect = _blocking(recordings.forge_collect)
 validate = _blocking(validation.validate)
 forge_skills = _blocking(skills.forge_skills)

@@ -7,6 +7,8 @@ from termyard.api.blocking import (
     demo,
     doctor,
     dry_run,
+    forge_build,
+    forge_collect,
     forge_skills,
     fork,
     replay,
@@ -20,6 +22,7 @@ from termyard.api.harnesses import Conformance, HarnessSummary, list_harnesses, 
 from termyard.api.machine import Finding
 from termyard.api.options import RunOptions, RunResult
 from termyard.api.reading import TaskSummary, check, episode, episodes, events, runs, tasks
+from termyard.api.recordings import forge_commands
 from termyard.api.review import forge_review
 from termyard.api.revisiting import Recheck, Repeated
 from termyard.api.scoring import ScoreResult
@@ -35,8 +38,10 @@ from termyard.engine.harness import (
     Terminal,
 )
 from termyard.engine.run.progress import Observer, Preview, Progress
+from termyard.forge.recordings.model import Collected, RecordedCommand
 from termyard.forge.review import Review
 from termyard.forge.skills.model import SkillReport
+from termyard.forge.stages.funnel import Fate, Funnel
 from termyard.forge.validation.verdict import Validation
 from termyard.scorers.compare import Comparison
 from termyard.scorers.episode import Command, EpisodeView
@@ -60,7 +65,9 @@ __all__ = [
     "ContextOverflow",
     "Episode",
     "EpisodeView",
+    "Fate",
     "Finding",
+    "Funnel",
     "GaveUp",
     "Grading",
     "GroupReport",
@@ -108,6 +115,7 @@ __all__ = [
     "episode",
     "episodes",
     "events",
+    "forge_build",
     "forge_review",
     "forge_skills",
     "fork",
@@ -122,4 +130,5 @@ __all__ = [
     "score",
     "tasks",
     "validate",
+    "Collected", "RecordedCommand", "forge_collect", "forge_commands",
 ]  # fmt: skip

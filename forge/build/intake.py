@@ -1,0 +1,116 @@
+"""Reads and screens recordings. What is refused here keeps none of its text, so no model or log can get it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from termyard.forge.build.places import relocate
+from termyard.forge.recordings.read import (
+    RecordedCommand,
+    Recording,
+    Unreadable,
+    find_recordings,
+    read_recordings,
+)
+from termyard.forge.recordings.screening import duplicate_key, screen
+from termyard.forge.stages.draft import Draft, slug
+from termyard.store.errors import InputError
+
+MAX_COMMANDS = 300
+_KEPT_OUTPUT = 20_000
+
+
+class Candidate(Struct, frozen=True):
+    draft: Draft
+    commands: tuple[RecordedCommand, ...] = ()
+    """Until there is a solution."""
+    refusal: tuple[str, str] | None = None
+    gone: tuple[str, ...] = ()
+    """Paths that the solution makes and removes again."""
+    alternative: str = ""
+    """Another solution, which the checks should pass."""
+
+
+def read_candidates(paths: Sequence[Path], out: Path) -> list[tuple[str, Candidate]]:
+    found: dict[str, Candidate] = {}
+    firsts: dict[str, str] = {}
+    for file, recording in _recordings(paths):
+        if isinstance(recording, Unreadable):
+            name = _free(slug(file.stem), found)
+            found[name] = Candidate(
+                Draft(name=name, image=""), refusal=_refusal(recording.reason, str(recording))
+            )
+            continue
+        name = slug(recording.name)
+        if name in found or _is_anothers(out / name, recording):
+            name = _free(f"{name}-{recording.digest[:6]}", found)
+        draft = Draft(name=name, image="")
+        if drop := screen(recording):
+            found[name] = Candidate(draft, refusal=_refusal(drop.reason, drop.message))
+        elif (first := firsts.setdefault(duplicate_key(recording), name)) != name:
+            found[name] = Candidate(draft, refusal=("duplicate", f"it does the same as {first}"))
+        elif len(recording.commands) > MAX_COMMANDS:
+            found[name] = Candidate(draft, refusal=("too long", f"it has more than {MAX_COMMANDS} commands"))
+        else:
+            commands = [
+                RecordedCommand(
+                    it.command, it.output if len(it.output) <= _KEPT_OUTPUT else "", it.exit_code, it.cwd
+                )
+                for it in recording.commands
+            ]
+            draft = Draft(name=name, image="", provenance=_provenance(recording))
+            found[name] = Candidate(draft, tuple(relocate(commands)))
+    refusals = [it.refusal for it in found.values()]
+    if all(it and it[0] == "malformed" for it in refusals):
+        raise InputError(
+            "\n".join(it[1] for it in refusals[:10] if it) or "There is no recording to build from."
+        )
+    return list(found.items())
+
+
+def _recordings(paths: Sequence[Path]) -> Iterator[tuple[Path, Recording | Unreadable]]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a recording, or a folder of them.")
+        if not (inside := find_recordings(path)):
+            raise InputError(f"{path} holds no recording. Name a folder with *.cast or recording.txt files.")
+        files |= {file.resolve(): file for file in inside}
+    for file in files.values():
+        try:
+            yield from ((file, recording) for recording in read_recordings(file))
+        except Unreadable as error:
+            yield file, error
+
+
+def _refusal(reason: str, message: str) -> tuple[str, str]:
+    return reason.replace("_", " "), message
+
+
+def _free(name: str, taken: dict[str, Candidate]) -> str:
+    return f"{name}-{len(taken)}" if name in taken else name
+
+
+def _is_anothers(folder: Path, recording: Recording) -> bool:
+    """Whether the forge made that folder from another recording."""
+    with suppress(OSError):
+        settings = (folder / "task.toml").read_bytes()
+        return b"recording_sha256" in settings and recording.digest.encode() not in settings
+    return False
+
+
+def _provenance(recording: Recording) -> dict[str, Any]:
+    source = recording.provenance
+    return {
+        "source": source.format,
+        "recording": source.file,
+        "recording_sha256": recording.digest,
+        "title": source.title,
+        "url": source.url,
+        "author": source.url and source.author,
+        "recorded_at": source.recorded_at,
+        "episode": source.episode,
+    }

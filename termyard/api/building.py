@@ -1,0 +1,43 @@
+"""The operation that builds tasks from recordings."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from termyard.api.options import DEFAULT_DB, StrPath, as_paths
+from termyard.engine import config
+from termyard.forge.stages.funnel import Fate, Funnel
+
+
+class BuildOptions(TypedDict, total=False):
+    """Each is also a flag of `termyard forge build`."""
+
+    model: str | None
+    endpoints: StrPath | None
+    sandbox: Literal["docker", "native"] | None
+    image: str | None
+    network: Literal["none", "host"] | None
+    max_cost: float | None
+    concurrency: int
+    repairs: int
+    command_timeout: float
+
+
+async def forge_build(
+    recordings: StrPath | Sequence[StrPath],
+    *,
+    out: StrPath,
+    db: StrPath = DEFAULT_DB,
+    report: Callable[[Fate], None] = lambda _: None,
+    **options: Unpack[BuildOptions],
+) -> Funnel:
+    """Make a validated task in `out` from each recording that allows it. Called again, it goes on."""
+    from termyard.forge.build.stages import build
+    from termyard.forge.stages.workshop import Options
+
+    endpoints = options.get("endpoints")
+    given = {**options, "endpoints": endpoints and os.fspath(endpoints)}
+    settings = config.convert({key: it for key, it in given.items() if it is not None}, Options, "options")
+    paths = [Path(path).expanduser() for path in as_paths(recordings)]
+    return await build(paths, Path(out).expanduser(), Path(db), settings, report)
