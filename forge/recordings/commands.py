@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from termyard.forge.recordings import bash
 from termyard.forge.recordings.model import RecordedCommand
 from termyard.forge.recordings.playback import Line
-from termyard.forge.recordings.prompts import CONTINUATION, MAX_PROMPT, Prompts, folder_in
+from termyard.forge.recordings.prompts import CONTINUATION, MAX_PROMPT, Prompts, apart, folder_in
 
 _MAX_CONTINUATIONS = 2000
 _NO_NEWLINE = re.compile(r"(?<=\S)[%⏎]$")
@@ -30,6 +30,7 @@ class _Entry:
 
 
 def commands_in(lines: Sequence[Line]) -> list[RecordedCommand]:
+    lines = list(apart(lines))
     prompts, entries = Prompts(lines), [_Entry("", [], Line())]
     for line in lines:
         last = entries[-1]
@@ -83,6 +84,8 @@ def _entry(line: Line, prompts: Prompts) -> _Entry | None:
     first = _without_aside(first[len(prompt) :], line.aside)
     if all(not text[: len(prompt)].strip() for text in rest):
         rest = [text[len(prompt) :] for text in rest]  # fish lines them up under the first.
+    elif line.marked and all(map(CONTINUATION.match, rest)):
+        rest = [CONTINUATION.sub("", text, count=1) for text in rest]
     typed = [line.command] if line.command is not None else [first, *rest]
     cancelled = line.cancelled or typed[-1].endswith("^C")
     return _Entry(prompt, typed, line, "\n".join(texts[:top]), cancelled=cancelled)

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from termyard.store.errors import InputError
 
+MAX_BYTES = 32 << 20
+TRANSCRIPT, INFO = "recording.txt", "info.json"
+
 Format = Literal["asciicast-v1", "asciicast-v2", "asciicast-v3", "transcript", "episode"]
 
 
@@ -61,6 +64,17 @@ class Recording(Struct, frozen=True):
     """For screening only: the raw output, the keys typed, the header, and what was erased from the screen."""
     password_typed: bool = False
     """Its input events hold the answer to a password prompt."""
+
+
+class Collected(Struct):
+    """Recordings by their numbers on the server."""
+
+    saved: list[str] = []
+    already: list[str] = []
+    skipped: dict[str, str] = {}
+    """With the reason for each."""
+    stopped: str | None = None
+    """Why it ended early."""
 
 
 def slug(text: str) -> str:

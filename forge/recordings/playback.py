@@ -33,6 +33,8 @@ class Line:
     """What stood before the cursor, the first few times that the output paused here."""
     aside: str = ""
     """A prompt at the right edge."""
+    leftover: str = ""
+    """What stood on the row before a line editor drew on it."""
     edited: bool = False
     """A line editor read it."""
     marked: bool = False
@@ -59,7 +61,7 @@ class Playback:
         self._editor_row = 0
         self._closing = self._alternate = False
         self._cwd: str | None = None
-        self._last_seen = ""
+        self._last_seen = self._before_prompt = ""
         self._play(cast.events)
 
     def lines(self) -> Iterator[Line]:
@@ -98,7 +100,7 @@ class Playback:
             if done <= end:
                 self._draw(output[done:end])
                 self._rest()
-                done = end
+                done, self._before_prompt = end, ""
         if self._closing:
             self._close(self._display.row)
         elif self._editor:
@@ -124,6 +126,8 @@ class Playback:
                 plain(re.sub(r"\x1bP.*?\x1b\\", "", text)).strip()
             )
             return
+        if self._editor and self._before_prompt and plain(text).strip():
+            self._editor.leftover = self._before_prompt
         if self._closing and "\n" in text:
             before, _, after = text.partition("\n")
             self._display.feed(before)
@@ -170,6 +174,10 @@ class Playback:
             self._close(self._display.row)
         if not self._editor:
             self._editor_row = self._first_row(self._display.row, 0)
+            above = range(self._editor_row, self._display.row)
+            self._before_prompt = (
+                "".join(self._display[it].text for it in above) + self._display.before_cursor()
+            )
             self._editor = Line(edited=True)
             self._notes[self._display.row].rests.clear()
         self._editor.marked = marked

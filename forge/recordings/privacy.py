@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 _CURSOR_AND_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[()].)")
 # Only the library's patterns are used, so nothing is sent anywhere to be verified. Its entropy and keyword
@@ -53,7 +53,7 @@ _STAND_IN = re.compile(
     r"|^(?:pass(?:word|wd|phrase)?|pwd|secret|string|none|null|true|false|yes|no|test)\W*$"
 )
 _EMAIL = re2.compile(r"([\w.+-]+)@((?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,})\b(:[~/]|)")
-_NOBODY = re.compile(r"git|hg|no-?reply|bugs?(?:-.*)?|root|support|security|info")
+_NOBODY = re.compile(r"(?:git\+)?git|.*\.git|hg|no-?reply|bugs?(?:-.*)?|root|support|security|info")
 _NOWHERE = re.compile(
     r"(?:.*\.)?example\..*|lists\..*|(?:openssh\.com|libssh\.org)|.*\.(?:example|test|invalid|localhost|local|lan"
     r"|localdomain|internal|service|socket|timer|target|mount|slice|png|jpe?g|svg|webp|js|json|txt|tgz|gz|rb|so)"

@@ -1,7 +1,8 @@
 """What the prompts of shells look like, and where one ends on a line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from termyard.forge.recordings.playback import Line
 
@@ -85,6 +86,17 @@ class Prompts:
         return (
             line.edited and own_sign not in ">:" and not own_sign.isalnum() and rest.endswith(f"{own_sign} ")
         )
+
+
+def apart(lines: Iterable[Line]) -> Iterator[Line]:
+    """Output with no final newline, and keys typed ahead, are parted from the prompt that follows them."""
+    for line in lines:
+        left = line.leftover
+        if left.strip() and _starts(line.text.partition("\n")[0], left) and not _END.search(left):
+            yield Line(left.rstrip(), exit_code=line.exit_code)
+            rests = [rest.removeprefix(left) for rest in line.rests if not left.startswith(rest)]
+            line = replace(line, text=line.text[len(left) :], rests=rests)
+        yield line
 
 
 def folder_in(prompt: str) -> str | None:

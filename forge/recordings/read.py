@@ -14,14 +14,22 @@ from termyard.forge.recordings import asciicast
 from termyard.forge.recordings.commands import commands_in
 from termyard.forge.recordings.display import MAX_LINES, TooMuch
 from termyard.forge.recordings.episodes import read_episodes
-from termyard.forge.recordings.model import Format, Provenance, RecordedCommand, Recording, Unreadable, slug
+from termyard.forge.recordings.model import (
+    INFO,
+    MAX_BYTES,
+    TRANSCRIPT,
+    Format,
+    Provenance,
+    RecordedCommand,
+    Recording,
+    Unreadable,
+    slug,
+)
 from termyard.forge.recordings.playback import Line, Playback
 from termyard.store.errors import InputError
 
 __all__ = ["Provenance", "RecordedCommand", "Recording", "Unreadable", "find_recordings", "read_recordings"]
 
-MAX_BYTES = 32 << 20
-TRANSCRIPT, INFO = "recording.txt", "info.json"
 _FORMATS: dict[int, Format] = {1: "asciicast-v1", 2: "asciicast-v2", 3: "asciicast-v3"}
 _PLACEHOLDERS = ("", "unknown", "no title found", "no description found")
 
