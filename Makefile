@@ -3,7 +3,7 @@ PYTHON ?= $(firstword $(shell for p in python3 python3.14 python3.13 python3.12 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench install install-dev
+.PHONY: demo test test-clis lint bench install install-dev
 .NOTPARALLEL:
 
 demo: install
@@ -11,6 +11,10 @@ demo: install
 
 test: install-dev
 	$(BIN)/pytest -n 2
+
+# All six agent CLIs. `make test` runs three of them.
+test-clis: install-dev
+	TERMYARD_ALL_CLIS=1 $(BIN)/pytest -n 2 tests/test_clis.py tests/test_more_clis.py
 
 lint: install-dev
 	$(BIN)/ruff check
