@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from termyard.engine.models.faults import Fault, http_fault
 from termyard.engine.models.gate import Gate
-from termyard.engine.models.history import History, full_requests
+from termyard.engine.models.history import History, Threads, full_requests
 from termyard.engine.models.pool import Models
 from termyard.engine.models.provider import Request
 from termyard.engine.models.retries import LONGEST_RETRY_AFTER_SEC, Retries
@@ -57,6 +57,29 @@ def test_full_requests_are_rebuilt_from_events(data: st.DataObject) -> None:
             event = histories[role].shorten(role, sent[-1])
             histories[role].requested(seq, event)
             pending.append((role, seq))
+        records.append(Record("s", seq, 0, "agent", cause, event))
+    assert [request for _, request in full_requests(records)] == sent
+
+
+@given(st.data())
+def test_interleaved_conversations_are_rebuilt_from_events(data: st.DataObject) -> None:
+    """Each request starts as any earlier one did, and replies come late or never."""
+    threads, sent, records, said = Threads(), [], [], {0: ()}
+    pending: list[int] = []
+    for seq in range(1, data.draw(st.integers(2, 16))):
+        if pending and data.draw(st.booleans()):
+            cause = pending.pop(data.draw(st.integers(0, len(pending) - 1)))
+            event = ModelReplied("agent", "m", data.draw(MESSAGES), "end", Usage())
+            threads.replied(cause, event)
+            said[cause] += (event.message,)
+        else:
+            kept = said[data.draw(st.sampled_from(list(said)))][: data.draw(st.integers(0, 12))]
+            said[seq] = kept + tuple(data.draw(st.lists(MESSAGES, max_size=3)))
+            sent.append(Request("m", said[seq], data.draw(TOOLS), {}))
+            event, cause = threads.shorten("agent", sent[-1])
+            threads.requested(seq, event, cause)
+            threads.prune(event, cause)
+            pending.append(seq)
         records.append(Record("s", seq, 0, "agent", cause, event))
     assert [request for _, request in full_requests(records)] == sent
 

@@ -2,22 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from copy import copy
 
 from termyard.engine.models.provider import Request
 from termyard.store.events import Message, ModelReplied, ModelRequested, ModelRole, Record, Tool
+
+_OPEN_THREADS = 64
 
 
 class History:
     """One role's latest request, with its reply once that has come."""
 
     def __init__(self) -> None:
-        self._messages: tuple[Message, ...] = ()
+        self.messages: tuple[Message, ...] = ()
         self._tools: tuple[Tool, ...] | None = None
         self._seq: int | None = None
 
     def shorten(self, role: ModelRole, request: Request) -> ModelRequested:
         kept = 0
-        for old, new in zip(self._messages, request.messages, strict=False):
+        for old, new in zip(self.messages, request.messages, strict=False):
             if old is not new and old != new:
                 break
             kept += 1
@@ -27,22 +30,58 @@ class History:
         )
 
     def requested(self, seq: int, event: ModelRequested) -> Request:
-        self._messages = self._messages[: event.kept] + event.messages
+        self.messages = self.messages[: event.kept] + event.messages
         self._tools = self._tools if event.tools is None else event.tools
         self._seq = seq
-        return Request(event.model, self._messages, self._tools or (), event.options or {})
+        return Request(event.model, self.messages, self._tools or (), event.options or {})
 
     def replied(self, cause: int | None, event: ModelReplied) -> None:
         if cause == self._seq:  # Where calls overlap, the reply to an earlier one is no part of the latest.
-            self._messages += (event.message,)
+            self.messages += (event.message,)
+
+
+class Threads:
+    """One role's conversations, where they interleave. A request's cause is the earlier one that it extends."""
+
+    def __init__(self) -> None:
+        self._histories: dict[int, History] = {}
+
+    def shorten(self, role: ModelRole, request: Request) -> tuple[ModelRequested, int | None]:
+        """The shortest event, and its cause."""
+        options = (
+            (history.shorten(role, request), seq) for seq, history in reversed(self._histories.items())
+        )
+        best = max(options, key=lambda option: (option[0].kept, option[0].tools is None), default=None)
+        return best or (History().shorten(role, request), None)
+
+    def requested(self, seq: int, event: ModelRequested, cause: int | None) -> Request:
+        """Without a cause, a request extends the one before it."""
+        base = next(reversed(self._histories), None) if cause is None else cause
+        self._histories[seq] = History() if base is None else copy(self._histories[base])
+        return self._histories[seq].requested(seq, event)
+
+    def replied(self, cause: int | None, event: ModelReplied) -> None:
+        if cause in self._histories:
+            self._histories[cause].replied(cause, event)
+
+    def prune(self, event: ModelRequested, cause: int | None) -> None:
+        """For a writer, after `requested`: forget the request that this one has outgrown, and idle conversations."""
+        if (
+            cause is not None
+            and event.tools is None
+            and event.kept >= len(self._histories[cause].messages) - 1
+        ):
+            del self._histories[cause]
+        if len(self._histories) > _OPEN_THREADS:
+            del self._histories[next(iter(self._histories))]
 
 
 def full_requests(records: Iterable[Record]) -> Iterator[tuple[Record, Request]]:
     """Each `model.requested` record of one stream, with the whole request that it stands for."""
-    histories: defaultdict[ModelRole, History] = defaultdict(History)
+    roles: defaultdict[ModelRole, Threads] = defaultdict(Threads)
     for record in records:
         match record.event:
             case ModelRequested() as event:
-                yield record, histories[event.role].requested(record.seq, event)
+                yield record, roles[event.role].requested(record.seq, event, record.cause)
             case ModelReplied() as event:
-                histories[event.role].replied(record.cause, event)
+                roles[event.role].replied(record.cause, event)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from termyard.engine.errors import ContextOverflow, EpisodeError, RunStopped
 from termyard.engine.harness import Reply
 from termyard.engine.models.faults import Fault, http_fault
-from termyard.engine.models.history import History
+from termyard.engine.models.history import Threads
 from termyard.engine.models.payloads import Json, decode, encode, read_reply
 from termyard.engine.models.provider import Request
 from termyard.engine.models.recorded import Line, Meter, RecordedModel
@@ -67,7 +67,7 @@ class Recorder:
     ) -> None:
         self._line, self._journal, self._limits, self._recorded = line, journal, limits, recorded
         self._upstream = Upstream(line) if line else None
-        self._history = History()
+        self._threads = Threads()
         self._replaying = recorded is not None
 
     async def aclose(self) -> None:
@@ -145,8 +145,9 @@ class Recorder:
         return self._replied(call, seq, replied, usage, {})
 
     def _request(self, call: Call, name: str) -> int:
-        event = self._history.shorten("agent", replace(call.request, model=name))
-        self._history.requested(seq := self._journal.append("agent", event), event)
+        event, cause = self._threads.shorten("agent", replace(call.request, model=name))
+        self._threads.requested(seq := self._journal.append("agent", event, cause), event, cause)
+        self._threads.prune(event, cause)
         return seq
 
     def _replied(
@@ -154,7 +155,7 @@ class Recorder:
     ) -> Answered:
         # As it will be read from the CLI's next request, so that it need not be logged again.
         message = replace(replied.message, native=None)
-        self._history.replied(seq, replace(replied, message=message))
+        self._threads.replied(seq, replace(replied, message=message))
         body = deepcopy((replied.message.native or {})[_native_key(call)])
         return Answered(Reply(message, replied.stop_reason, usage), body, call.respond(body, headers))
 

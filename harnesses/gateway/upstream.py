@@ -1,5 +1,6 @@
 """Passes a call on to the provider with the real key, and keeps that key out of what comes back."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,23 +16,13 @@ from termyard.harnesses.gateway.calls import Call, Response
 from termyard.store.masking import Secrets
 
 KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-_NOT_PASSED = (
-    *KEY_HEADERS,
-    *(
-        "host",
-        "connection",
-        "keep-alive",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-        "expect",
-        "proxy-",
-    ),
-    *("content-length", "content-encoding", "accept-encoding", "cookie", "set-cookie", "location"),
-    *("forwarded", "x-forwarded-", "x-http-method", "x-method-override", "x-original-", "x-rewrite-"),
+_NOT_PASSED = re.compile(
+    "host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|proxy-.*"
+    "|content-length|(content|accept)-encoding|(set-)?cookie|location|forwarded"
+    "|x-(forwarded|http-method|method-override|original|rewrite).*|" + "|".join(KEY_HEADERS),
+    re.IGNORECASE,
 )
-"""How the names start of headers that belong to one connection, hold a credential, or choose another route."""
+"""Headers that belong to one connection, hold a credential, or choose another route."""
 _UNMETERED = ("models", "fallbacks", "background")
 """Fields that would bring in another model, or a reply whose usage never passes through here."""
 
@@ -80,9 +71,7 @@ class Upstream:
 
 
 def _passed(headers: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name.lower(): value for name, value in headers.items() if not name.lower().startswith(_NOT_PASSED)
-    }
+    return {name.lower(): value for name, value in headers.items() if not _NOT_PASSED.fullmatch(name)}
 
 
 def _overlaid(below: Any, above: Json) -> Json:

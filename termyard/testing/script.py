@@ -16,6 +16,8 @@ class Request(Struct, frozen=True):
     body: dict[str, Any]
     """The JSON as it was sent."""
     key: str
+    headers: dict[str, str] = {}
+    """By their names in lower case."""
 
     @property
     def turn(self) -> int:

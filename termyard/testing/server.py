@@ -162,7 +162,7 @@ def _event(data: Json | str) -> str:
 
 
 def _read(wire: _Wire, http: web.Request, data: bytes) -> Request:
-    headers = http.headers
+    headers = {name.lower(): value for name, value in http.headers.items()}
     key = headers.get("authorization", "").removeprefix("Bearer ")
     key = key or headers.get("x-api-key") or headers.get("x-goog-api-key", "")
     require(key, "the request has no key")
@@ -171,7 +171,7 @@ def _read(wire: _Wire, http: web.Request, data: bytes) -> Request:
     conversation, tools = wire.read(body)
     check_conversation(conversation)
     model = http.match_info.get("model") or body["model"]
-    return Request(wire.NAME, model, tuple(conversation), tuple(tools), body, key)
+    return Request(wire.NAME, model, tuple(conversation), tuple(tools), body, key, headers)
 
 
 def _bad_request(problem: str) -> Fault:

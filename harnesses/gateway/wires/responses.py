@@ -24,8 +24,9 @@ def read(body: Json) -> tuple[list[Message], list[Tool]]:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     offers = [body, *(item for item in items if item.get("type") == "additional_tools")]
     said = [Message("system", text_of(body["instructions"]))] if body.get("instructions") else []
-    for by_model, run in groupby((i for i in items if i.get("type") != "additional_tools"), _by_model):
-        said += [_assistant(list(run))] if by_model else map(_other, run)
+    for by_model, group in groupby((i for i in items if i.get("type") != "additional_tools"), _by_model):
+        run = list(group)
+        said += [_assistant(run)] if by_model else map(_other, run)
     return said, list(_tools(offers))
 
 
