@@ -5,10 +5,11 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import analysis, harnesses, reading, review
+from termyard.api import analysis, harnesses, reading, recordings, review
 from termyard.api.building import forge_build
 from termyard.api.harnesses import check_harness
 from termyard.api.machine import clean, doctor
+from termyard.api.recordings import forge_collect
 from termyard.api.revisiting import fork, replay, reverify
 from termyard.api.running import demo, dry_run, resume, run
 from termyard.api.scoring import score
@@ -29,6 +30,8 @@ __all__ = [
     "forge_build",
     "forge_review",
     "forge_skills",
+    "forge_collect",
+    "forge_commands",
     "fork",
     "list_harnesses",
     "new_harness",
@@ -62,6 +65,7 @@ events = _threaded(reading.events)
 report = _threaded(analysis.report)
 check = _threaded(reading.check)
 tasks = _threaded(reading.tasks)
+forge_commands = _threaded(recordings.forge_commands)
 list_harnesses = _threaded(harnesses.list_harnesses)
 new_harness = _threaded(harnesses.new_harness)
 compare = _threaded(analysis.compare)
