@@ -114,11 +114,10 @@ async def anthropic_agent(url, key, stream):
     import anthropic
 
     said, commands = list(HELLO), []
+    tools = [{"name": "bash", "input_schema": SCHEMA}]
     async with anthropic.AsyncAnthropic(base_url=url, api_key=key, max_retries=0) as client:
         while True:
-            asked = dict(
-                model="m", max_tokens=9, messages=said, tools=[{"name": "bash", "input_schema": SCHEMA}]
-            )  # noqa: C408
+            asked = {"model": "m", "max_tokens": 9, "messages": said, "tools": tools}
             if stream:
                 async with client.messages.stream(**asked) as events:
                     reply = await events.get_final_message()

@@ -56,7 +56,9 @@ def _user(part: Json, waiting: list[ToolCall]) -> Message:
         waiting.remove(call)
     response = result.get("response") or {}
     output = response.get("output")
-    return Message("tool", output if isinstance(output, str) else json_text(response), (), call and call.id)
+    return Message(
+        "tool", output if isinstance(output, str) else json_text(response), (), call.id if call else None
+    )
 
 
 def _parts(reply: Json) -> list[Json]:

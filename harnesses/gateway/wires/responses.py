@@ -88,7 +88,9 @@ def fold(events: list[Json]) -> Json:
 
 
 def unfold(reply: Json) -> Iterator[Json | str]:
-    events = [{"type": "response.created", "response": reply | {"status": "in_progress", "output": []}}]
+    events: list[Json] = [
+        {"type": "response.created", "response": reply | {"status": "in_progress", "output": []}}
+    ]
     for index, item in enumerate(reply["output"]):
         events += [event | {"output_index": index} for event in _item_events(item)]
     events.append({"type": f"response.{reply.get('status') or 'completed'}", "response": reply})

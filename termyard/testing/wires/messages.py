@@ -89,7 +89,7 @@ def write(request: Request, answer: Answer, calls: Numbered, usage: Usage) -> Js
 
 def stream(request: Request, reply: Json) -> Iterator[Json | str]:
     usage = reply["usage"]
-    opening = reply | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    opening: Json = reply | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     yield {"type": "message_start", "message": opening}
     yield {"type": "ping"}
     for index, block in enumerate(reply["content"]):

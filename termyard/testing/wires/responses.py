@@ -119,7 +119,7 @@ def write(request: Request, answer: Answer, calls: Numbered, usage: Usage) -> Js
 
 
 def stream(request: Request, reply: Json) -> Iterator[Json | str]:
-    events = [
+    events: list[Json] = [
         {
             "type": "response.created",
             "response": reply | {"status": "in_progress", "output": [], "usage": None},
