@@ -71,7 +71,8 @@ def test_on_a_terminal_each_task_is_shown_and_decided(shelf):
     done = review(shelf, stdin=terminal)
     os.close(keyboard), os.close(terminal)
     assert done.returncode == 0
-    assert "Make \\x1b[2J the file." in done.stdout and "touch done" in done.stdout
+    assert "Make \\x1b[2J the file." in done.stdout
+    assert "touch done" in done.stdout
     assert [(it.status, it.note) for it in termyard.forge_review(shelf.tasks)] == [
         ("accepted", ""),
         ("rejected", "too vague"),

@@ -160,7 +160,8 @@ def test_an_outage_is_retried_and_never_makes_a_task_look_hard(native, serve):
     model.outage = True
     report = forge(native, "plain", harden=0)
     assert [(it.status, it.stage) for it in report.tasks.items] == [("unfinished", "profile")]
-    assert not report.complete and not (native.tasks / "sort-lines").exists()
+    assert not report.complete
+    assert not (native.tasks / "sort-lines").exists()
     model.outage = False
     assert forge(native, "plain", harden=0).difficulty == {"sort-lines": "easy"}
     assert model.asked == ["summary", "skills", "design", "alignment"]

@@ -100,8 +100,7 @@ class _Steps:
     async def harden(self, job: Job, work: _Work) -> _Work:
         """A rewritten task takes the place of the easy one only if it is sound, and fewer attempts pass it."""
         for skill in work.spare:
-            assert work.profile
-            if work.profile.difficulty != "easy":
+            if not ((easy := work.profile) and easy.difficulty == "easy"):
                 break
             try:
                 harder = await self.design(job, replace(work, skills=(*work.skills, skill), note=""))
@@ -110,7 +109,7 @@ class _Steps:
                 work = replace(work, note=f"adding {skill.skill.name} failed: {drop.reason}")
                 continue
             assert harder.profile
-            is_harder = harder.profile.share < work.profile.share
+            is_harder = harder.profile.share < easy.share
             work = harder if is_harder else replace(work, note=f"adding {skill.skill.name} made it no harder")
         return work
 

@@ -30,7 +30,9 @@ def undone(state: State, references: Sequence[State], texts: Texts) -> tuple[lis
     What differs between two plays of the reference is not compared.
     """
     asked, others = list[str](), list[str]()
-    for path in sorted({*state, *references[0]}):
+    paths = sorted({*state, *references[0]})
+    parents = set(map(posixpath.dirname, paths))
+    for path in paths:
         aspects = zip(_aspects(state.get(path)), *(_aspects(it.get(path)) for it in references), strict=True)
         kind, content, access = (len(set(whole)) == 1 and own != whole[0] for own, *whole in aspects)
         if _OURS.match(path) or not (kind or content or access):
@@ -38,7 +40,7 @@ def undone(state: State, references: Sequence[State], texts: Texts) -> tuple[lis
         named, wanted = names_path(texts.instruction, path), references[0].get(path)
         if _BY_PRODUCT.match(path) and not (named and path in texts.instruction):
             continue
-        if kind and (_holds_changes(path, state) or _holds_changes(path, references[0])):
+        if kind and path in parents:
             continue  # A folder is listed as soon as anything in it changes.
         if wanted is None:  # The reference tidies it away, or never touches it.
             matters = named
@@ -55,10 +57,6 @@ def _aspects(file: FileRecord | None) -> tuple[object, object, object]:
     if file is None:
         return None, None, None
     return file.kind, (file.blob, file.size if file.kind == "file" else 0), (file.mode, file.uid, file.gid)
-
-
-def _holds_changes(path: str, state: State) -> bool:
-    return path in state and state[path].kind == "dir" and any(it.startswith(f"{path}/") for it in state)
 
 
 def _in_named_folder(path: str, texts: Texts) -> bool:

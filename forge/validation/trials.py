@@ -108,7 +108,7 @@ def no_grading(*_: object) -> Grade:
 
 
 def read(log: Log, name: str, episode: Episode) -> Played:
-    kinds = [ev.FinalState, ev.VerifierRan, ev.CommandFinished]
+    kinds: list[type[ev.Event]] = [ev.FinalState, ev.VerifierRan, ev.CommandFinished]
     events = [record.event for record in log.records_of(kinds, episode.id)]
     states = [event for event in events if isinstance(event, ev.FinalState)]
     verified = [event for event in events if isinstance(event, ev.VerifierRan)]
