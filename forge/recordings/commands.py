@@ -1,9 +1,9 @@
 """Divides the lines of a recording into commands and their outputs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 from termyard.forge.recordings import bash
 from termyard.forge.recordings.model import RecordedCommand
@@ -11,7 +11,6 @@ from termyard.forge.recordings.playback import Line
 from termyard.forge.recordings.prompts import CONTINUATION, MAX_PROMPT, Prompts, apart, folder_in
 
 _MAX_CONTINUATIONS = 2000
-_NO_NEWLINE = re.compile(r"(?<=\S)[%⏎]$")
 
 
 @dataclass
@@ -103,7 +102,7 @@ def _continues(entry: _Entry, line: Line) -> bool:
     found = CONTINUATION.match(line.text)
     if not found or entry.output or entry.cancelled or not 0 < len(entry.typed) < _MAX_CONTINUATIONS:
         return False
-    waited = line.edited or found[0].strip() in map(str.strip, line.rests)
+    waited = line.edited or (not entry.line.edited and found[0].strip() in map(str.strip, line.rests))
     if waited and found[0].strip() != entry.prompt.strip():
         return True
     return bash.is_unfinished("\n".join(entry.typed))
@@ -111,13 +110,12 @@ def _continues(entry: _Entry, line: Line) -> bool:
 
 def _part(last: _Entry, entry: _Entry) -> None:
     """Settle what belongs to which of two neighbours."""
-    if last.prompt and entry.prompt.endswith(last.prompt) and not entry.prompt.startswith(("(", last.prompt)):
-        # Output with no final newline runs into the prompt.
-        if not last.prompt[0].isspace() and (len(last.prompt) > 2 or " " not in entry.prompt.strip()):
-            last.output.append(entry.prompt.removesuffix(last.prompt))
-            entry.prompt = last.prompt
-    elif last.output and entry.line.edited and "%" in entry.prompt[-2:] + "%" * last.output[-1].endswith("⏎"):
-        last.output[-1] = _NO_NEWLINE.sub("", last.output[-1])
+    extra = entry.prompt.removesuffix(last.prompt)
+    # Output with no final newline runs into the prompt. An environment's name in brackets is no output.
+    glued = extra and extra != entry.prompt and not extra.startswith("(")
+    if glued and last.typed and not last.typed[0].startswith("cd") and last.prompt[0] != " ":
+        last.output.append(extra)
+        entry.prompt = last.prompt
     if not entry.line.edited and last.line.rests and entry.line.rests and last.output:
         # An editor that gives no signals lists completions, and then shows the same line at once.
         last.cancelled |= len(last.line.rests) > 1 and entry.line.rests[0].rstrip() == last.line.text
@@ -125,7 +123,7 @@ def _part(last: _Entry, entry: _Entry) -> None:
 
 def _take_headers(entries: Sequence[_Entry]) -> None:
     """A line that stands above nearly every prompt, and looks much the same each time, is part of the prompt."""
-    pairs = [(last, entry) for last, entry in zip(entries, entries[1:], strict=False) if not entry.header]  # noqa: RUF007
+    pairs = [(last, entry) for last, entry in pairwise(entries) if not entry.header]
     above = [last.output[-1][:MAX_PROMPT] if last.output else "" for last, _ in pairs]
     if len(above) < 2 or not above[0]:
         return

@@ -11,6 +11,8 @@ MAX_COLUMNS, MAX_ROWS = 1000, 300
 """A larger terminal is played at this size."""
 MAX_LINES = 200_000
 MAX_CELLS = 2_000_000_000
+"""Of work: each look at the screen costs its area, and each look at a row `_ROW_COST`."""
+_ROW_COST = 3000
 _PIECE = 1024
 # A few bytes can ask for 65,535 repeats.
 _HUGE_COUNT = re.compile(r"(?<=[\x1b\x9b])(\[?)\d{4,}(?=[\d;]*[b@ILMSTZ])")
@@ -66,6 +68,7 @@ class Display:
         self._keep(lines)
 
     def __getitem__(self, number: int) -> Row:
+        self._cells += _ROW_COST
         if number < len(self._gone):
             return self._gone[number]
         lines, index = self._lines(), number - len(self._gone)

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from unicodedata import east_asian_width
 from urllib.parse import unquote
 
 from termyard.engine.text import plain
@@ -22,6 +23,9 @@ _SIGNALS = re.compile(
     r"|(?P<clear>\x1b\[[02]?J|\x1bc)"
 )
 _STRINGS = re.compile(r"\x1bk[^\x1b\n]*\x1b\\")  # A title for screen or tmux, which the emulator would print.
+_DOWN = re.compile(r"\n|\x1b\[\d*B")
+# After output with no final newline, zsh and fish print a sign, and wrap to a new row with blanks.
+_NO_NEWLINE = re.compile(r"[%#⏎¶] {3,}$")
 _ASKS_PASSWORD = re.compile(r"(?i)pass(word|phrase).{0,200}: *$")
 
 
@@ -73,7 +77,9 @@ class Playback:
                 last = number
                 while last + 1 < len(rows) and _wraps(rows[last]) and last + 1 not in self._entries:
                     last += 1
-                line = Line("".join(row.text for row in rows[number : last + 1]).rstrip())
+                text = "".join(_texts(rows[number : last + 1]))
+                line = Line((_NO_NEWLINE.sub("", text) if rows[last].wrapped else text).rstrip())
+                line.cancelled = number <= self._display.row <= last  # It was never entered.
             for note in filter(None, map(self._notes.get, range(number, last + 1))):
                 line.rests += note.rests
                 line.aside, line.cwd = line.aside or note.aside, line.cwd or note.cwd
@@ -101,6 +107,7 @@ class Playback:
                 self._draw(output[done:end])
                 self._rest()
                 done, self._before_prompt = end, ""
+        self.erased.append(self._last_seen)
         if self._closing:
             self._close(self._display.row)
         elif self._editor:
@@ -128,12 +135,13 @@ class Playback:
             return
         if self._editor and self._before_prompt and plain(text).strip():
             self._editor.leftover = self._before_prompt
-        if self._closing and "\n" in text:
-            before, _, after = text.partition("\n")
-            self._display.feed(before)
-            self._close(self._display.row)
-            text = f"\n{after}"
-        self._display.feed(text)
+        done = 0
+        while self._closing and (move := _DOWN.search(text, done)):
+            self._display.feed(text[done : move.end()])
+            done = move.end()
+            if move[0] == "\n" or not self._display[self._display.row].text.strip():
+                self._close(self._display.row - 1)
+        self._display.feed(text[done:])
 
     def _signal(self, signal: re.Match[str]) -> None:
         if signal["alternate"]:
@@ -154,7 +162,7 @@ class Playback:
         if number == "7":
             self._cwd = unquote(re.sub(r"^[\w-]+://[^/]*", "", kind)) or None
         elif kind == "A":
-            self._open(marked=self._has_marks)
+            self._open(marked=self._has_marks).leftover = self._before_prompt
         elif kind == "B":
             self._rest()
         elif kind == "C" and self._editor:
@@ -169,7 +177,7 @@ class Playback:
             note = self._notes[self._display.row]
             note.exit_code = int(fields[0]) if note.exit_code is None else note.exit_code
 
-    def _open(self, marked: bool) -> None:
+    def _open(self, marked: bool) -> Line:
         if self._closing:
             self._close(self._display.row)
         if not self._editor:
@@ -182,6 +190,7 @@ class Playback:
             self._notes[self._display.row].rests.clear()
         self._editor.marked = marked
         self._rest()
+        return self._editor
 
     def _accept(self) -> None:
         if not self._editor:
@@ -196,8 +205,9 @@ class Playback:
         line, self._editor, self._closing = self._editor, None, False
         if line and last >= 0:
             first = min(self._editor_row, self._first_row(last, 0))
-            rows = (self._display[number] for number in range(first, last + 1))
-            line.text = "".join(row.text if _full(row) else f"{row.text.rstrip()}\n" for row in rows).rstrip()
+            rows = [self._display[number] for number in range(first, last + 1)]
+            texts = zip(rows, _texts(rows), strict=True)
+            line.text = "".join(text if _full(row) else f"{text.rstrip()}\n" for row, text in texts).rstrip()
             line.cwd = self._cwd
             self._entries[first] = last, line
 
@@ -227,9 +237,19 @@ class Playback:
         return number
 
 
+def _texts(rows: Sequence[Row]) -> Iterator[str]:
+    """Without the blank that is left where a wide character did not fit."""
+    for row, below in zip(rows, [*rows[1:], Row("", False)], strict=False):
+        padded = row.text.endswith(" ") and _is_wide(row.text[-2:-1]) and _is_wide(below.text[:1])
+        yield row.text[:-1] if padded else row.text
+
+
+def _is_wide(character: str) -> bool:
+    return bool(character) and east_asian_width(character) == "W"
+
+
 def _wraps(row: Row) -> bool:
-    # After output with no final newline, zsh and fish print a sign and wrap to a new row with blanks.
-    return row.wrapped and not re.search(r"[%#⏎¶] {3,}$", row.text)
+    return row.wrapped and not _NO_NEWLINE.search(row.text)
 
 
 def _full(row: Row) -> bool:

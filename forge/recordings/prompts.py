@@ -42,15 +42,17 @@ class Prompts:
         self._own = next(filter(None, map(_first_wait, lines)), None)
         """The first that was typed at is the shell's, whatever it looks like."""
         self._known: dict[str, None] = {}
-        self._live = any(self._waited(line.text, line) for line in lines)
+        self._live = any(0 < len(self._waited(line.text, line) or "") < len(line.text) for line in lines)
         """If the recording shows typing, a line that only looks like a prompt is output."""
-        self._shapes = _SHAPES
-        if not self._live:
-            self._shapes = _shapes_in(lines)
+        self._shapes = _SHAPES if self._live else _shapes_in(lines)
+        self._after_editor = False
 
     def find(self, text: str, line: Line) -> str | None:
         """The prompt that this text of the line starts with."""
+        if self._after_editor and not line.edited and len(line.rests) < 2:
+            return None  # This shell signals when it reads, so the output only happened to pause here.
         if found := self._waited(text, line):
+            self._after_editor = line.edited
             self._known[found] = None
             if len(self._known) > 50:
                 del self._known[next(iter(self._known))]

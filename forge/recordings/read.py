@@ -83,8 +83,11 @@ def _cast(path: Path, text: str) -> Recording:
         duration_sec=cast.duration_sec,
         environment=_value(env, "SHELL"),
     )
+    output, keys = ("".join(data for code, data in cast.events if code == kind) for kind in "oi")
     unseen = (
-        *("".join(data for code, data in cast.events if code == kind) for kind in "oi"),
+        output,
+        keys,
+        _corrected(keys),
         "\n".join(data for code, data in cast.events if code not in ("o", "i")),
         "\n".join(playback.erased),
         "\n".join(_entries(header)),
@@ -118,6 +121,16 @@ def _transcript(path: Path, text: str) -> Recording:
     return Recording(
         name, _digest(text + about), provenance, _commands(path, lines), _joined(lines), (text, about)
     )
+
+
+def _corrected(keys: str) -> str:
+    kept: list[str] = []
+    for key in keys:
+        if key in "\b\x7f":
+            del kept[-1:]
+        else:
+            kept.append(key)
+    return "".join(kept)
 
 
 def _commands(path: Path, lines: list[Line]) -> tuple[RecordedCommand, ...]:

@@ -34,7 +34,7 @@ def duplicate_key(recording: Recording) -> str:
     work = [
         [bash.text_of(node) for node in bash.nodes(it.command) if _is_token(node)]
         for it in recording.commands
-        if not _only_looks(it.command)
+        if not _only_looks(it.command) or it.command.startswith("cd ")
     ]
     return hashlib.sha256(msgspec.json.encode(work)).hexdigest()
 
