@@ -3,13 +3,15 @@
 import json
 import re
 import secrets
+import shutil
+import sys
 from pathlib import Path
 
 import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import of_type, passes_if, processes_with, wait_until, write_files
+from support import need, of_type, passes_if, processes_with, wait_until, write_files
 
 import termyard
 from termyard.harnesses.cli.claude_code import ClaudeCode
@@ -54,6 +56,7 @@ exit_code_after = "status"
 
 @pytest.fixture(scope="module", autouse=True)
 def _installed():
+    need(sys.platform == "linux" and shutil.which("npm"), "agent CLIs need Linux and npm")
     for adapter in (ClaudeCode, Codex):
         anyio.run(adapter().install, print)
 
@@ -189,7 +192,9 @@ def test_a_finished_episodes_token_is_refused(native, serve):
 def test_after_the_time_limit_only_the_service_is_left(yard, serve, cli):
     mark = f"MARK={secrets.token_hex(8)}"
     serve(model("$ setsid nohup tail -f /dev/null >/dev/null 2>&1 & sleep 0.2", "$ touch began; sleep 9999"))
-    yard.task(test=passes_if("[ -f began ] && pgrep -x tail && ! pgrep -f 'sleep 999[9]|/run/termyar[d]'"))
+    yard.task(
+        test=passes_if("[ -f began ] && pgrep -x tail >&2 && ! pgrep -f 'sleep 999[9]|/run/termyar[d]'")
+    )
     # The limit comes when the second command is running, however slow the machine is.
     agent = yard.harness(f"""
 import anyio
@@ -208,6 +213,21 @@ class Agent(Real):
     assert left_running(records) == [["tail"]]
     assert of_type(records, ev.CommandFinished)[-1].interrupted
     wait_until(lambda: not processes_with(mark))
+
+
+@both
+def test_a_service_that_the_cli_itself_keeps_is_up_for_the_tests(yard, serve, cli):
+    service = "while echo alive; do touch beat; sleep 0.1; done"  # It ends if nothing reads its output.
+    call = {
+        "claude-code": Call("Bash", {"command": f"sh -c '{service}'", "run_in_background": True}),
+        "codex": Call("exec_command", {"cmd": f"sh -c '{service}'", "yield_time_ms": 250}),
+    }
+    beat = "rm -f beat; until [ -f beat ] || ! pgrep -f 'echo aliv[e]' >&2; do sleep 0.1; done"
+    serve(model(call[cli], "$ until [ -f beat ]; do sleep 0.1; done"))
+    yard.task(test=passes_if(f"{beat}; {beat}; [ -f beat ] && ! pgrep -f '^/run/termyard'"))
+    episode, records = yard.play(cli, models=[MODELS[cli]])
+    assert (episode.error, episode.reward) == (None, 1)
+    assert "sh" in left_running(records)[0]
 
 
 @both
@@ -296,6 +316,33 @@ def test_a_replay_makes_no_upstream_call(native, serve, monkeypatch, cli):
     assert ran(native.records(again.episode)) == ran(records)
 
 
+def test_a_stopped_run_resumes_and_forks_without_buying_a_reply_twice(native, serve):
+    server = serve(
+        model("$ touch a", "$ mv a b", "$ mv b done", "Done.", "$ rm done", usage=ev.Usage(100_000, 0))
+    )
+    native.task()
+    native.run("claude-code", models=[MODELS["claude-code"]], max_cost=0.5)
+    assert len(server.requests) == 2
+    termyard.resume(db=native.db, max_cost=50)
+    (episode,) = native.episodes()
+    assert (episode.reward, len(server.requests)) == (1, 4)
+
+    at = next(it.seq for it in native.records(episode) if isinstance(it.event, ev.AgentReplied))
+    forked = termyard.fork(episode.id, at=at, say="Undo that.", db=native.db)
+    assert (forked.episode.reward, forked.divergence, len(server.requests)) == (0, None, 6)
+    assert "Undo that." in heard(server.requests[4])
+
+
+def test_each_step_gets_a_new_process_and_a_new_home(native, serve):
+    server = serve(model("$ touch one ~/note", "Done.", "$ ls ~/note || mv one done"))
+    files = {f"steps/{name}/instruction.md": f"Do step {name}." for name in "ab"}
+    files["steps/a/tests/test.sh"] = passes_if("[ -f one ]")
+    native.task(toml='[[steps]]\nname = "a"\n[[steps]]\nname = "b"', files=files)
+    episode, records = native.play(tiny(native), models=["openai/m"])
+    assert (episode.error, episode.reward, left_running(records)) == (None, 1, [[], []])
+    assert heard(server.requests[-1]) == "Do step b."
+
+
 def test_a_cli_runs_as_the_tasks_user_on_the_hosts_network(yard, serve):
     serve(model("$ id -u; touch /tmp/done"))
     yard.task(test=passes_if("[ -f /tmp/done ]"), toml='[agent]\nuser = "nobody"')
@@ -309,6 +356,26 @@ def test_a_real_cli_runs_as_the_tasks_user(docker, serve, cli):
     docker.task(test=passes_if("[ -f /tmp/done ]"), toml='[agent]\nuser = "nobody"')
     episode, records = docker.play(cli, models=[MODELS[cli]])
     assert (episode.error, episode.reward, ran(records)[0][2].split()[-1]) == (None, 1, "65534")
+
+
+def test_an_adapter_outside_the_sandbox_reaches_the_gateway(native, serve):
+    serve(model("touch done", usage=ev.Usage(12, 3)))
+    native.task()
+    agent = native.harness("""
+from openai import AsyncOpenAI
+from termyard.harnesses.cli.base import CliHarness
+
+class Agent(CliHarness):
+    name, inside = "outside", False
+
+    async def converse(self, message):
+        async with AsyncOpenAI(base_url=f"{self.url}/v1", api_key=self.token) as client:
+            asked = [{"role": "user", "content": message}]
+            reply = await client.chat.completions.create(model=self.site.model, messages=asked)
+        return (await self.place.context.terminal.run(reply.choices[0].message.content)).output
+""")
+    episode, _ = native.play(agent, models=["openai/m"])
+    assert (episode.error, episode.reward, episode.usage.input_tokens) == (None, 1, 12)
 
 
 def test_a_probe_that_the_harness_cannot_receive_is_marked(native, serve):
@@ -330,6 +397,7 @@ def test_a_probe_that_the_harness_cannot_receive_is_marked(native, serve):
     ("run", "kind", "words"),
     [
         ('["no-such-cli"]', "unsupported", "cannot run no-such-cli"),
+        ('["sh", "-c", "kill -9 $PPID"]', "harness", "its supervisor in the sandbox has ended"),
         ('["sh", "-c", "echo no licence >&2"]', "harness", "exit code 0: no licence"),
     ],
 )

@@ -87,6 +87,8 @@ class CliHarness:
         try:
             return await self._link.spawn(argv, {self.home_variable: HOME, **env})
         except CliFailed as error:
+            if self._link.ended:
+                raise
             raise EpisodeError(
                 "unsupported",
                 f"the image {self.place.sandbox.image.name} cannot run {self.name} ({error}). Use an image that "
@@ -134,11 +136,11 @@ class CliHarness:
         site, package = self.site, self.package
         name, version = (package.name, package.version) if package else (self.name, None)
         self.place.terminal.append("engine", ProgramStarted(name, version, site.wire, site.model))
-        if self.inside:
-            self._link = await Link.open(self.place.sandbox, self.place.account)
-        port = self._link.port if self._link else await site.tasks.start(forward, self._socket)
-        self.url = f"http://127.0.0.1:{port}"
         try:
+            if self.inside:
+                self._link = await Link.open(self.place.sandbox, self.place.account)
+            port = self._link.port if self._link else await site.tasks.start(forward, self._socket)
+            self.url = f"http://127.0.0.1:{port}"
             await self.launch()
         except CliFailed as error:
             image = self.place.sandbox.image.name

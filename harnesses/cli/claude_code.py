@@ -22,7 +22,6 @@ _ENV = {
     "IS_SANDBOX": "1",  # Otherwise it does not skip permissions as root.
     "CLAUDE_CODE_TMPDIR": f"{HOME}/tmp",
     "API_TIMEOUT_MS": "86400000",  # The gateway keeps the time, and may hold a call back for a rate limit.
-    "no_proxy": "127.0.0.1",
 }
 _MODEL_VARIABLES = (
     *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("OPUS", "SONNET", "HAIKU")),

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shlex
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +32,9 @@ request_max_retries = 0
 stream_max_retries = 0
 stream_idle_timeout_ms = 86400000
 """
+# Codex has the kernel end its children when it ends. A shell with a trap stays between it and its command, so that a
+# service which it left running is spared.
+_BASH_ENV = "[[ /proc/$PPID/exe -ef {program} ]] && trap : EXIT\n{images_own}\n"
 _LITERAL = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\$]|\\.|\$(?!\{))*`"""
 _COMMAND = re.compile(rf"""\bcmd["']?\s*:\s*({_LITERAL})\s*[,}}]""", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
@@ -50,7 +54,9 @@ class Codex(CliHarness):
     async def launch(self) -> None:
         await self.write("config.toml", _CONFIG.format(model=json.dumps(self.site.model), url=self.url))
         program = f"{self.root}/node_modules/@openai/codex/vendor/{_TARGET}/bin/codex"
-        env = {"TERMYARD_TOKEN": self.token, "no_proxy": "127.0.0.1"}
+        own = self.place.sandbox.image.env.get("BASH_ENV")
+        startup = _BASH_ENV.format(program=program, images_own=f". {shlex.quote(own)}" if own else ":")
+        env = {"TERMYARD_TOKEN": self.token, "BASH_ENV": await self.write("bash-env", startup)}
         self._cli = await self.spawn([program, "app-server"], env)
         await self._call("initialize", clientInfo={"name": "termyard", "version": "1"})
         await self._cli.send({"method": "initialized"})

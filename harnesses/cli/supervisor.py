@@ -75,7 +75,10 @@ class Supervisor:
             doomed &= set(_scan())
 
     def stop(self, command: bool) -> None:
+        pipes = _outputs_read_by({child.pid for child in self._children.values()})
         self.kill(command, clis=True)
+        for pipe in pipes:
+            _drain(pipe)
         shutil.rmtree(self._home, ignore_errors=True)
         os._exit(0)
 
@@ -100,6 +103,39 @@ def _scan() -> dict[int, Entry]:
                     int(fields[1]), int(fields[30]) & _BACKGROUND == _BACKGROUND, program
                 )
     return table
+
+
+def _outputs_read_by(readers: set[int]) -> list[int]:
+    """Open the pipes by which other processes print to these, so that a service does not break with its reader."""
+    held = {name for pid in readers for number, name in _pipes(pid).items() if number > 2}
+    opened = []
+    for pid in set(_scan()) - readers:
+        for number, name in _pipes(pid).items():
+            if number in (1, 2) and name in held:
+                with suppress(OSError):
+                    opened.append(os.open(f"/proc/{pid}/fd/{number}", os.O_RDONLY | os.O_NONBLOCK))
+                    held.remove(name)
+    return opened
+
+
+def _pipes(pid: int) -> dict[int, str]:
+    found = {}
+    with suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                found[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
+    return {number: name for number, name in found.items() if name.startswith("pipe:")}
+
+
+def _drain(pipe: int) -> None:
+    """If anything still writes to it, leave a `cat` to read it."""
+    with suppress(BlockingIOError):
+        if not (os.read(pipe, 1 << 20) and os.read(pipe, 1 << 20)):
+            return
+    os.set_blocking(pipe, True)
+    with suppress(OSError):
+        null = subprocess.DEVNULL
+        subprocess.Popen(["cat"], stdin=pipe, stdout=null, stderr=null, start_new_session=True)
 
 
 def _send(pids: set[int], number: int) -> None:
@@ -165,6 +201,9 @@ def _copy(source: socket.socket, target: socket.socket) -> None:
 
 def main(endpoint: str, mounted: str, home: str) -> None:
     tty.setraw(0)
+    if {"http_proxy", "https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):  # Not for the relay.
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        os.environ |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (direct, "127.0.0.1"))))
     for number in (signal.SIGINT, signal.SIGQUIT):  # So that no child inherits them as ignored.
         signal.signal(number, lambda *_: None)
     supervisor, listener = Supervisor(mounted, home), socket.create_server(("127.0.0.1", 0))
