@@ -25,18 +25,22 @@ def check(log: Log) -> Integrity:
     try:
         # One snapshot, so that a run which is being written looks whole.
         with schema.named_errors(log.path), schema.transaction(log.db, "DEFERRED"):
-            problems += (f"SQLite: {line}" for (line,) in log.query("PRAGMA quick_check") if line != "ok")
+            found = log.query("PRAGMA integrity_check")
+            problems += (f"SQLite: {line}" for (line,) in found if line != "ok")
             ((count,),) = log.query("SELECT count(*) FROM events")
-            for finder in (_streams, _blobs, _summaries):
-                problems.extend(finder(log))
+            # Against damaged events, a comparison of the summaries says nothing.
+            problems.extend(list(_events(log)) or _summaries(log))
+            problems.extend(_blobs(log))
     except LogError as error:
         problems.append(str(error))
     return Integrity(not problems, count, list(dict.fromkeys(problems)))
 
 
 def rebuild(log: Log) -> None:
-    """Make the summary tables again from the events."""
+    """Make the summary tables again from the events. If those are damaged, the summaries are left as evidence."""
     with schema.named_errors(log.path), schema.transaction(log.db):
+        if any(_events(log)):
+            return
         for table in projections.TABLES:
             log.db.execute(f"DELETE FROM {table}")
         _project_all(log, log.db)
@@ -45,6 +49,16 @@ def rebuild(log: Log) -> None:
 def _project_all(log: Log, db: sqlite3.Connection) -> None:
     for record in log.records_of(projections.PROJECTED):
         projections.project(db, record)
+
+
+def _events(log: Log) -> Iterator[str]:
+    yield from _streams(log)
+    # The hash leaves out `id`, which a merge changes. The summaries are made in its order.
+    for stream, seq in log.query(
+        "SELECT b.stream, b.seq FROM events a JOIN events b ON b.stream = a.stream AND b.seq = a.seq + 1"
+        " WHERE b.id < a.id"
+    ):
+        yield f"{stream}: event {seq} is out of order"
 
 
 def _streams(log: Log) -> Iterator[str]:
@@ -83,9 +97,10 @@ def _follow_chain(log: Log, rows: Iterable[codec.Row]) -> Iterator[tuple[codec.R
 
 
 def _blobs(log: Log) -> Iterator[str]:
-    for (digest,) in log.query("SELECT hash FROM blobs"):
+    for digest, size in log.query("SELECT hash, size FROM blobs"):
         try:
-            log.blob(digest)
+            if len(log.blob(str(digest))) != size:
+                yield f"blob {digest[:12]} is listed with the wrong size"
         except LogError as error:
             yield str(error)
 
@@ -93,6 +108,9 @@ def _blobs(log: Log) -> Iterator[str]:
 def _summaries(log: Log) -> Iterator[str]:
     with closing(sqlite3.connect("", isolation_level=None)) as fresh:
         schema.migrate(fresh)
+        layout = "SELECT name, sql FROM sqlite_master"
+        for name, _ in sorted(set(fresh.execute(layout)) - set(log.query(layout))):
+            yield f"the definition of {name} was changed or removed"
         with schema.transaction(fresh):
             _project_all(log, fresh)
         for table in projections.TABLES:

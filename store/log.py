@@ -192,7 +192,7 @@ class Log:
         for (packed,) in list(self.query("SELECT zstd FROM blobs WHERE hash = ?", digest)):
             try:
                 data = zstandard.decompress(packed)
-            except (zstandard.ZstdError, TypeError, MemoryError):
+            except (zstandard.ZstdError, TypeError, MemoryError, OverflowError):
                 break
             if codec.content_hash(data) == digest:
                 return data

@@ -1,8 +1,10 @@
 """The file format: its tables, its version, and the steps from one version to the next."""
 
+import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 APPLICATION_ID = int.from_bytes(b"TYRD")
 BUSY_TIMEOUT_SEC = 60
+_FILE_ALONE = "mode=ro&immutable=1"
 
 _FORMAT_1 = """
 CREATE TABLE events (
@@ -88,6 +91,8 @@ def named_errors(path: Path) -> Iterator[None]:
     """Turn SQLite's errors into ones that name the file and a mend."""
     try:
         yield
+    except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes.
+        raise LogError(f"{path} is damaged. Restore it from a copy.") from error
     except sqlite3.Error as error:
         mends = {
             sqlite3.SQLITE_NOTADB: "It is not a termyard log; name another file with --db.",
@@ -108,12 +113,14 @@ def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
         if version == 0 and not create:
             raise LogError(f"{path}: there is no log here yet. Run `termyard demo`, or name one with --db.")
         db = _open(path, "mode=rwc") if create else _open_for_reading(path)
-        if version < len(MIGRATIONS):
-            try:
+        try:
+            if version < len(MIGRATIONS):
                 migrate(db)
-            except BaseException:
-                db.close()
-                raise
+            if create:  # Only now, so that our id is in the file itself from the start.
+                _use_wal(db)
+        except BaseException:
+            db.close()
+            raise
         return db
 
 
@@ -121,7 +128,6 @@ def migrate(connection: sqlite3.Connection) -> None:
     """Apply the missing steps and record the new version, all in one transaction."""
     from sqlite_utils import Database
 
-    connection.execute("PRAGMA journal_mode = WAL")
     db = Database(connection, execute_plugins=False)
     with transaction(connection):
         for step in MIGRATIONS[connection.execute("PRAGMA user_version").fetchone()[0] :]:
@@ -148,36 +154,57 @@ def _open(path: Path, query: str) -> sqlite3.Connection:
 
 def _open_for_reading(path: Path, query: str = "mode=rw") -> sqlite3.Connection:
     """Read-write where allowed, since only then does closing fold the WAL back into the one file."""
-    db = _open(path, query)
-    try:
-        db.execute("PRAGMA user_version")
-    except sqlite3.Error as error:
-        db.close()
-        read_only_folder = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
-        if not read_only_folder or _has_journal(path):
-            raise
-        return _open(path, "mode=ro&immutable=1")
-    return db
+    real = path.resolve()
+    if _has_journal(path) or (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
+        return _open(path, query)
+    # A reader that cannot write would leave side files of its own behind, which lock the owner out.
+    return _open(path, _FILE_ALONE)
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock, and two engines may be making the file at once."""
+    deadline = time.monotonic() + BUSY_TIMEOUT_SEC
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
 
 
 def _has_journal(path: Path) -> bool:
-    return any(Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-journal"))
+    return any(Path(f"{path.resolve()}{suffix}").exists() for suffix in ("-wal", "-journal"))
+
+
+def _is_plainly_foreign(path: Path) -> bool:
+    """Looks at the file alone: any other connection would act on a journal that its program left."""
+    with suppress(sqlite3.Error), closing(_open(path, _FILE_ALONE)) as db:
+        return bool(db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID)
+    return False
 
 
 def _format_of(path: Path) -> int:
     """The file's format version, or 0 if it is empty."""
-    # A read-write connection would apply another program's pending journal to its file.
-    db = _open_for_reading(path, "mode=ro" if _has_journal(path) else "mode=rw")
-    try:
-        owner, version, tables = db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    if not path.is_file():
+        raise LogError(f"{path} is not a file. Name the log's file with --db.")
+    foreign = LogError(
+        f"{path} is another program's database, not a termyard log. Name another file with --db."
+    )
+    if (size := path.stat().st_size) == 1:  # SQLite takes that for an empty database.
+        raise LogError(f"{path} is not a termyard log. Name another file with --db.")
+    if (pending := _has_journal(path)) and size and _is_plainly_foreign(path):
+        raise foreign
+    with closing(_open_for_reading(path, "mode=ro" if pending else "mode=rw")) as db:
+        owner, version, tables, page = db.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_size"
+            " FROM pragma_application_id, pragma_user_version, pragma_page_size"
         ).fetchone()
-    finally:
-        db.close()
     if owner != APPLICATION_ID and (owner or version or tables):
-        raise LogError(
-            f"{path} is another program's database, not a termyard log. Name another file with --db."
-        )
+        raise foreign
+    if size % page and not pending:
+        raise LogError(f"{path} is cut short. Restore it from a copy.")
     if version > len(MIGRATIONS):
         raise LogError(
             f"{path} has format {version}, which is newer than this termyard's ({len(MIGRATIONS)}). "

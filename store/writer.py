@@ -85,10 +85,16 @@ class Writer:
                 self._group = _Group()
                 try:
                     await anyio.to_thread.run_sync(self._write, group, limiter=own_thread)
-                except LogError as error:
-                    self._failure = error  # Nothing more is written, or the chains would have gaps.
+                except Exception as error:
+                    # Nothing more is written, or the chains would have gaps. Whoever waits must hear of it.
+                    self._failure = error if isinstance(error, LogError) else self._unforeseen(error)
                     self._group.done.set()
                 group.done.set()
+
+    def _unforeseen(self, cause: Exception) -> LogError:
+        error = LogError(f"{self.path}: an event could not be stored ({cause!r}). Run `termyard resume`.")
+        error.__cause__ = cause
+        return error
 
     def _write(self, group: _Group) -> None:
         db = self._db
