@@ -1,0 +1,1 @@
+"""Times termyard against its peers. See `python -m bench --help`."""

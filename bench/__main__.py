@@ -1,0 +1,32 @@
+"""Runs every benchmark, or the one that is named.
+
+    python -m bench
+    python -m bench throughput [--help]
+    python -m bench rescoring [--help]
+
+It exits with 1 if a benchmark fails or misses a target.
+"""
+
+import argparse
+import subprocess
+import sys
+
+BENCHMARKS = ("throughput", "rescoring")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "python -m bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("name", nargs="?", choices=BENCHMARKS)
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="for that benchmark")
+    arguments = parser.parse_args()
+    failed = False
+    for name in [arguments.name] if arguments.name else BENCHMARKS:
+        print(f"== {name}", flush=True)
+        failed |= subprocess.call([sys.executable, "-m", f"bench.{name}", *arguments.options]) != 0
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
