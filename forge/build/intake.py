@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from termyard.forge.build.places import relocate
 from termyard.forge.recordings.read import (
@@ -20,6 +21,7 @@ from termyard.forge.stages.draft import Draft, slug
 from termyard.store.errors import InputError
 
 MAX_COMMANDS = 300
+CUT = "\n[output left out]\n"
 _KEPT_OUTPUT = 20_000
 
 
@@ -55,12 +57,7 @@ def read_candidates(paths: Sequence[Path], out: Path) -> list[tuple[str, Candida
         elif len(recording.commands) > MAX_COMMANDS:
             found[name] = Candidate(draft, refusal=("too long", f"it has more than {MAX_COMMANDS} commands"))
         else:
-            commands = [
-                RecordedCommand(
-                    it.command, it.output if len(it.output) <= _KEPT_OUTPUT else "", it.exit_code, it.cwd
-                )
-                for it in recording.commands
-            ]
+            commands = [replace(it, output=_bounded(it.output)) for it in recording.commands]
             draft = Draft(name=name, image="", provenance=_provenance(recording))
             found[name] = Candidate(draft, tuple(relocate(commands)))
     refusals = [it.refusal for it in found.values()]
@@ -86,6 +83,11 @@ def _recordings(paths: Sequence[Path]) -> Iterator[tuple[Path, Recording | Unrea
             yield file, error
 
 
+def _bounded(output: str) -> str:
+    half = _KEPT_OUTPUT // 2
+    return output if len(output) <= _KEPT_OUTPUT else output[:half] + CUT + output[-half:]
+
+
 def _refusal(reason: str, message: str) -> tuple[str, str]:
     return reason.replace("_", " "), message
 
@@ -95,11 +97,10 @@ def _free(name: str, taken: dict[str, Candidate]) -> str:
 
 
 def _is_anothers(folder: Path, recording: Recording) -> bool:
-    """Whether the forge made that folder from another recording."""
+    """Whether that folder exists, and was not made from this recording."""
     with suppress(OSError):
-        settings = (folder / "task.toml").read_bytes()
-        return b"recording_sha256" in settings and recording.digest.encode() not in settings
-    return False
+        return recording.digest.encode() not in (folder / "task.toml").read_bytes()
+    return folder.exists()
 
 
 def _provenance(recording: Recording) -> dict[str, Any]:

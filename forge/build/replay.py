@@ -4,17 +4,21 @@ import posixpath
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from termyard.engine.files import is_under
+from termyard.engine.run.scheduler import in_parallel
 from termyard.forge.build.facts import find_facts, holds_after
+from termyard.forge.build.intake import CUT
 from termyard.forge.recordings.model import RecordedCommand
 from termyard.forge.stages.draft import WORKDIR, Draft, bad_path
 from termyard.forge.stages.job import Drop, Job
 from termyard.forge.stages.repair import replay_flaws
 from termyard.forge.stages.trial import SCRIPTS, open_sandbox, run_script
+from termyard.store.errors import first_error
 
 MAX_PRUNED = 40
 """Finding out whether a command is needed takes a sandbox, so only this many are tried."""
@@ -28,7 +32,12 @@ _COMPLAINT = re.compile(
     r"|unrecognized|is not a|error|fatal|failed|missing|exists|traceback|--help",
     re.IGNORECASE,
 )
-_LACK = re.compile(r"command not found|No such file or directory|No module named")
+_LACK = re.compile(
+    r"not found|no such file or directory|no module named|unknown command|not a directory", re.IGNORECASE
+)
+_MISSED = re.compile(
+    r"""(?:(?P<cd>cd: )|: |['\u2018])(?P<path>[^:'\u2018\u2019\n]+)['\u2019]?: (?:No such file|Not a directory)"""
+)
 _IDENTITY = re.compile(
     r"""git config (?:--\w+ )?user\.(?:name|email) (?:"[^"]*"|'[^']*'|[^\s;&]+)(?: *(?:&&|;) *)?"""
 )
@@ -100,46 +109,57 @@ async def _reproduce(
     """Run the commands until each does as it did, supplying the folders and files that the recording shows."""
     for _ in range(_MAX_MENDS):
         results = await _run(job, draft, [step.command for step in steps])
-        for index, (step, result) in enumerate(zip(steps, results, strict=False)):
-            if _agrees(step, result):
-                continue
-            if (path := _shown_file(step, result)) and path not in draft.files:
-                draft = replace(draft, files=draft.files | {path: step.output.rstrip("\n") + "\n"})
-            elif folder := re.match(r"cd +([^\s;&|-][^;&|]*?) *(?:&&|;|$)", step.command):
-                if steps[index - 1].command == f"mkdir -p {folder[1]}":
-                    raise _failure(step, result)
-                steps.insert(index, RecordedCommand(f"mkdir -p {folder[1]}"))
-            elif _LOOKS.fullmatch(step.command):
-                continue
-            elif job.shop.options.network == "host" and not draft.online:
-                draft = replace(draft, online=True)
-            else:
-                raise _failure(step, result)
-            break
+        if (index := _first_difference(steps, results)) is None:
+            if len(results) == len(steps):
+                return draft, steps, results
+            raise Drop("replay failed", f"`{steps[len(results)].command[:200]}` ends the shell or never ends")
+        step, result = steps[index], results[index]
+        if (path := _shown_file(step, result)) and path not in draft.files:
+            draft = replace(draft, files=draft.files | {path: step.output.rstrip("\n") + "\n"})
+        elif _LOOKS.fullmatch(step.command):
+            del steps[index]
+        elif (making := _making_folder(result)) and making not in steps[:index]:
+            steps.insert(index, making)
+        elif job.shop.options.network == "host" and not draft.online:
+            draft = replace(draft, online=True)
         else:
-            if len(results) < len(steps):
-                raise Drop(
-                    "replay failed", f"`{steps[len(results)].command[:200]}` ends the shell or never ends"
-                )
-            return draft, steps, results
+            raise _failure(step, result)
     raise Drop("replay failed", f"it needs more than {_MAX_MENDS} files or folders that it does not make")
 
 
+def _first_difference(steps: Sequence[RecordedCommand], results: Sequence[Result]) -> int | None:
+    for index, (step, result) in enumerate(zip(steps, results, strict=False)):
+        if not _agrees(step, result) and (_shown_file(step, result) or not _LOOKS.fullmatch(step.command)):
+            return index
+    return None
+
+
 def _agrees(step: RecordedCommand, result: Result) -> bool:
-    complained = bool(_COMPLAINT.search(step.output))
-    if _LACK.search(result.output) and not complained:
-        return False
-    if result.code == 0 or step.exit_code:
+    if step.exit_code:
         return True
-    return step.exit_code is None and (complained or step.output.split() == result.output.split())
+    if _LACK.search(result.output):
+        # Output that only looks like a complaint may be data, which is lost if the command shows or saves it.
+        data = re.match(r"cat |.*(?:\btee\b|>)", step.command)
+        return bool(_LACK.search(step.output) or (_COMPLAINT.search(step.output) and not data))
+    alike = _COMPLAINT.search(step.output) or step.output.split() == result.output.split()
+    return result.code == 0 or (step.exit_code is None and bool(alike))
 
 
 def _shown_file(step: RecordedCommand, result: Result) -> str | None:
-    if not (step.output and (name := re.fullmatch(r"cat +([\w./][\w./-]*)", step.command))):
+    name = re.fullmatch(r"cat +([\w./][\w./-]*)", step.command)
+    if not name or not step.output or CUT in step.output:
         return None
     path = posixpath.normpath(posixpath.join(result.folder, name[1]))
     inside = path.removeprefix(f"{WORKDIR}/")
     return inside if is_under(path, WORKDIR) and not bad_path(inside) else None
+
+
+def _making_folder(result: Result) -> RecordedCommand | None:
+    """The command that makes the folder which this one missed."""
+    if not (found := _MISSED.search(result.output)):
+        return None
+    folder = found["path"] if found["cd"] else posixpath.dirname(found["path"])
+    return RecordedCommand(f"mkdir -p {shlex.quote(folder)}") if folder else None
 
 
 def _failure(step: RecordedCommand, result: Result) -> Drop:
@@ -163,7 +183,7 @@ async def _run(job: Job, draft: Draft, commands: Sequence[str]) -> list[Result]:
         await run_script(job, sandbox, "\n".join([f"mkdir {folder}", *lines]), "replay.sh")
         files = (await sandbox.read([folder], 32 << 20)).files
     texts = {posixpath.basename(it.path): (it.data or b"").decode(errors="replace") for it in files}
-    results = []
+    results: list[Result] = []
     while len(rows := texts.get(str(len(results)), "").splitlines()) > 1 and rows[0].isdigit():
         results.append(
             Result(int(rows[0]), texts.get(f"{len(results)}.out", ""), rows[1], frozenset(rows[2:]))
@@ -178,11 +198,25 @@ async def _prune(job: Job, draft: Draft, lines: list[str]) -> list[str]:
     if not (facts := await find_facts(job, _with(draft, lines))):
         raise Drop("nothing to test", "its commands leave no lasting change that is the same each time")
     paths = _blurred(await holds_after(job, _with(draft, lines), facts))
-    for index in reversed(range(min(len(lines), MAX_PRUNED))):
-        fewer = lines[:index] + lines[index + 1 :]
-        if paths and _blurred(await holds_after(job, _with(draft, fewer), facts)) == paths:
-            lines = fewer
-    return lines
+    alone: set[int] = set()
+
+    async def can_spare(indexes: set[int]) -> bool:
+        fewer = [line for index, line in enumerate(lines) if index not in indexes]
+        return bool(paths) and _blurred(await holds_after(job, _with(draft, fewer), facts)) == paths
+
+    async def try_without(index: int) -> None:
+        if await can_spare({index}):
+            alone.add(index)
+
+    try:
+        await in_parallel((partial(try_without, index) for index in range(len(lines))[:MAX_PRUNED]), 4)
+    except ExceptionGroup as group:
+        raise first_error(group) from None
+    spared: set[int] = set()
+    for index in sorted(alone):  # Of two commands that do the same, either can be spared, but not both.
+        if not spared or await can_spare(spared | {index}):
+            spared.add(index)
+    return [line for index, line in enumerate(lines) if index not in spared]
 
 
 def _blurred(paths: frozenset[str] | None) -> set[str]:

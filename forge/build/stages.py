@@ -129,7 +129,8 @@ async def _validate(job: Job, item: Candidate) -> Candidate:
 async def _publish(job: Job, item: Candidate) -> Candidate:
     if item.draft.provenance["draft"]:
         job.note = "its instruction is a draft"
-    publish(job, item.draft)
+    # Harbor refuses a no-network task on any engine where it cannot set up its own firewall.
+    publish(job, replace(_noted(item.draft, needs_network=item.draft.online), online=True))
     return item
 
 
