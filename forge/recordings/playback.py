@@ -177,20 +177,21 @@ class Playback:
             note = self._notes[self._display.row]
             note.exit_code = int(fields[0]) if note.exit_code is None else note.exit_code
 
-    def _open(self, marked: bool) -> Line:
+    def _open(self, marked: bool) -> None:
         if self._closing:
             self._close(self._display.row)
         if not self._editor:
             self._editor_row = self._first_row(self._display.row, 0)
-            above = range(self._editor_row, self._display.row)
-            self._before_prompt = (
-                "".join(self._display[it].text for it in above) + self._display.before_cursor()
-            )
             self._editor = Line(edited=True)
             self._notes[self._display.row].rests.clear()
+            self._before_prompt = self._above_cursor(self._editor_row) + self._display.before_cursor()
+        if marked and not self._editor.marked:
+            self._editor.leftover = self._above_cursor(self._editor_row) + self._display.before_cursor()
         self._editor.marked = marked
         self._rest()
-        return self._editor
+
+    def _above_cursor(self, first: int) -> str:
+        return "".join(self._display[it].text for it in range(first, self._display.row))
 
     def _accept(self) -> None:
         if not self._editor:
