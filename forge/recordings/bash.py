@@ -13,6 +13,8 @@ _WRAPPERS = {"sudo", "doas", "env", "command", "exec", "nice", "nohup", "time", 
 _WRAPPER_OPERAND = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 SHELLS = {"sh", "bash", "dash", "zsh"}
 _MAX_DEPTH = 4
+_MAX_WORD = 2000
+"""`shlex` is slow on a longer one."""
 
 
 def nodes(script: str) -> Iterator[Node]:
@@ -28,7 +30,7 @@ def text_of(node: Node) -> str:
 
 def is_unfinished(script: str) -> bool:
     """Whether a shell could want another line. A syntax error counts as that too."""
-    if re.search(r"(?<!\\)(\\\\)*\\\Z", script):
+    if (len(script) - len(script.rstrip("\\"))) % 2:
         return True
     open_documents = 0
     for node in nodes(script):
@@ -44,8 +46,8 @@ def calls(script: str, depth: int = 0) -> Iterator[tuple[Node, list[str]]]:
         if node.type != "command" or not (words := words_of(node)):
             continue
         yield node, words
-        if depth < _MAX_DEPTH:
-            yield from calls(_inner_script(node, words), depth + 1)
+        if depth < _MAX_DEPTH and (inner := _inner_script(node, words)):
+            yield from calls(inner, depth + 1)
 
 
 def words_of(command: Node) -> list[str]:
@@ -74,6 +76,8 @@ def _inner_script(node: Node, words: list[str]) -> str:
 
 
 def _unquoted(word: str) -> str:
+    if len(word) > _MAX_WORD:
+        return word.strip("\"'")
     try:
         return " ".join(shlex.split(word)) if re.search(r"""["'\\]""", word) else word
     except ValueError:

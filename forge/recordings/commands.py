@@ -10,7 +10,8 @@ from termyard.forge.recordings.model import RecordedCommand
 from termyard.forge.recordings.playback import Line
 from termyard.forge.recordings.prompts import CONTINUATION, MAX_PROMPT, Prompts, apart, folder_in
 
-_MAX_CONTINUATIONS = 2000
+_MAX_PARSED = 60
+"""Lines. A longer command is not parsed again for each further line."""
 
 
 @dataclass
@@ -100,12 +101,12 @@ def _without_aside(text: str, aside: str) -> str:
 
 def _continues(entry: _Entry, line: Line) -> bool:
     found = CONTINUATION.match(line.text)
-    if not found or entry.output or entry.cancelled or not 0 < len(entry.typed) < _MAX_CONTINUATIONS:
+    if not found or entry.output or entry.cancelled or not entry.typed:
         return False
     waited = line.edited or (not entry.line.edited and found[0].strip() in map(str.strip, line.rests))
     if waited and found[0].strip() != entry.prompt.strip():
         return True
-    return bash.is_unfinished("\n".join(entry.typed))
+    return len(entry.typed) > _MAX_PARSED or bash.is_unfinished("\n".join(entry.typed))
 
 
 def _part(last: _Entry, entry: _Entry) -> None:

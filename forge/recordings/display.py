@@ -10,7 +10,7 @@ from avt.util import TextUnwrapper
 MAX_COLUMNS, MAX_ROWS = 1000, 300
 """A larger terminal is played at this size."""
 MAX_LINES = 200_000
-MAX_CELLS = 2_000_000_000
+MAX_CELLS = 1_000_000_000
 """Of work: each look at the screen costs its area, and each look at a row `_ROW_COST`."""
 _ROW_COST = 3000
 _PIECE = 1024

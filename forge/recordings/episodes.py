@@ -28,7 +28,7 @@ def read_episodes(path: Path, episode: str | None, run: str | None) -> list[Reco
 def _recording(log: Log, episode: Episode) -> Recording:
     commands: dict[int | None, RecordedCommand] = {}
     running, raw, keys = None, bytearray(), []
-    kinds = [ev.CommandStarted, ev.CommandFinished, ev.TerminalOutput, ev.KeysSent]
+    kinds: list[type[ev.Event]] = [ev.CommandStarted, ev.CommandFinished, ev.TerminalOutput, ev.KeysSent]
     for record in log.records_of(kinds, episode.id):
         match record.event:
             case ev.CommandStarted(text) if record.actor == "agent":

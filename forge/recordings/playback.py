@@ -130,7 +130,7 @@ class Playback:
         text = tamed(_STRINGS.sub("", text))
         if self._alternate:
             self._notes[self._display.row].full_screen |= bool(
-                plain(re.sub(r"\x1bP.*?\x1b\\", "", text)).strip()
+                plain(re.sub(r"\x1bP[^\x1b]*\x1b\\", "", text)).strip()
             )
             return
         if self._editor and self._before_prompt and plain(text).strip():
@@ -162,7 +162,7 @@ class Playback:
         if number == "7":
             self._cwd = unquote(re.sub(r"^[\w-]+://[^/]*", "", kind)) or None
         elif kind == "A":
-            self._open(marked=self._has_marks).leftover = self._before_prompt
+            self._open(marked=self._has_marks)
         elif kind == "B":
             self._rest()
         elif kind == "C" and self._editor:
@@ -218,7 +218,7 @@ class Playback:
             return
         number, before = display.row, display.before_cursor()
         first = self._first_row(number, self._editor_row if self._editor else 0)
-        above = "".join(display[it].text for it in range(first, number))
+        above = self._above_cursor(first)
         text, note = display[number].text, self._notes[number]
         if len(note.rests) < _MAX_RESTS and above + before not in note.rests:
             note.rests.append(above + before)
