@@ -101,7 +101,7 @@ async def _namespaces_work() -> bool:
 
 
 def _summary(point: EntryPoint) -> HarnessSummary:
-    package = point.dist and f"{point.dist.name} {point.dist.version}"
+    package = f"{point.dist.name} {point.dist.version}" if point.dist else None
     try:
         cls = point.load()
     except (Exception, SystemExit) as error:

@@ -11,7 +11,7 @@ from termyard.store.events import Tool, Usage
 from termyard.testing import Answer, Call, Request
 from termyard.testing.script import Step
 
-REPLY = "The job is finished."
+_REPLY = "The job is finished."
 _IDLE = "true"
 """Keeps the turn open for a harness that does not wait for a command's end."""
 _COMMAND_KEYS = ("command", "cmd")
@@ -52,7 +52,7 @@ class Model:
         if step is None and command:
             step = _shell_call(request, command)
         if step is None:  # The turn is over, or this is a side call, such as for a title.
-            return REPLY
+            return _REPLY
         if command:
             self.commands_given += 1
             due[:1] = [_IDLE] if command in (trials.ENDLESS, _IDLE) else []

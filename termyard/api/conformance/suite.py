@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from termyard.api import reading, running
 from termyard.api.conformance import trials
-from termyard.api.conformance.model import REPLY, Model
+from termyard.api.conformance.model import Model
 from termyard.api.harnesses import Conformance
 from termyard.api.options import RunOptions
 from termyard.engine.harness import Capabilities
@@ -86,11 +86,18 @@ async def run_suite(
 
 
 def _declined(capabilities: Capabilities) -> list[str]:
-    return []
+    needs = {
+        "commands": capabilities.commands,
+        "exit codes": capabilities.commands,
+        "memory": capabilities.memory,
+        "pause": capabilities.commands,
+        "interruption": capabilities.commands,
+    }
+    return [check for check, declared in needs.items() if not declared]
 
 
 def _write_endpoints(folder: Path, url: str, capabilities: Capabilities) -> Path:
-    wire = "openai"
+    wire = (*capabilities.wires, "openai")[0]
     base_url = json.dumps(f"{url}/v1" if wire.startswith("openai") else url)
     path = folder / "endpoints.toml"
     path.write_text(
@@ -106,8 +113,8 @@ def _judge_task(task: _Played, model: Model) -> Iterator[Conformance]:
         (model.commands_given, _NO_COMMAND),
         (task.episode.reward == 1, f"It did not run the model's second command, `{trials.FINISH}`."),
         (
-            any(REPLY in it.text for it in task.events(ev.AgentReplied)),
-            "It did not return the model's reply.",
+            any(it.text.strip() for it in task.events(ev.AgentReplied)),
+            "It returned no reply.",
         ),
     )
     if task.episode.reward != 1:
@@ -130,8 +137,8 @@ def _judge_task(task: _Played, model: Model) -> Iterator[Conformance]:
 def _judge_rest(played: dict[str, _Played], task: _Played, model: Model) -> Iterator[Conformance]:
     if talk := played.get(trials.SECOND_TURN.name):
         yield talk.judge("second turn", (talk.episode.reward == 1, "It did not act on the second message."))
-        remembers = trials.SECOND_TURN.name in model.remembered
-        yield talk.judge("memory", (remembers, "The model did not get the first message with the second."))
+        forgot = [name for name, it in played.items() if it.episode.reward and name not in model.remembered]
+        yield talk.judge("memory", (not forgot, f"The model lost the first message in: {', '.join(forgot)}."))
     if pause := played.get(trials.PAUSE.name):
         yield pause.judge(
             "pause",

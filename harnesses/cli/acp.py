@@ -1,0 +1,106 @@
+"""Agents that speak the Agent Client Protocol, version 1, on their standard streams."""
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from termyard.engine.errors import GaveUp
+from termyard.harnesses.cli.base import YIELD_SEC, CliHarness
+from termyard.harnesses.cli.command import Command
+from termyard.harnesses.cli.link import CliFailed
+from termyard.store.errors import InputError
+
+_NO_SUCH_METHOD = -32601
+
+
+class AcpHarness(CliHarness):
+    """One process and one session for all turns. The agent uses its own files and terminal, and may do anything."""
+
+    cancels = True
+    """If not, an interrupted turn ends when the gateway refuses its next call."""
+    _session: str
+
+    async def connect(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self._child, self._ids = await self.spawn(argv, env), itertools.count(1)
+        self._said: list[str] = []
+        agreed = await self._call("initialize", protocolVersion=1, clientCapabilities={})
+        if agreed.get("protocolVersion") != 1:
+            raise CliFailed(f"it speaks version {agreed.get('protocolVersion')} of the protocol, not 1")
+        session = await self._call("session/new", cwd=self.place.sandbox.workdir, mcpServers=[])
+        self._session = session["sessionId"]
+
+    async def converse(self, message: str) -> str:
+        self._said = []
+        prompt = [{"type": "text", "text": message}]
+        stop = (await self._call("session/prompt", sessionId=self._session, prompt=prompt)).get("stopReason")
+        if stop == "max_turn_requests":
+            raise GaveUp(f"{self.name} reached its own limit on model calls")
+        last = self.last_reply
+        if last is None:
+            raise CliFailed(f"it never asked the model: {''.join(self._said) or self._child.last_words}")
+        return last.text or "".join(self._said).strip()
+
+    async def interrupt(self) -> None:
+        if self.cancels:
+            await self._send(method="session/cancel", params={"sessionId": self._session})
+        for _ in range(YIELD_SEC):  # A slow agent may yet start its command, and then wait for it.
+            await anyio.sleep(1)
+            if self._link and self._acting:
+                await self._link.ask("kill", command=True, clis=False)
+
+    async def _call(self, method: str, **params: object) -> dict[str, Any]:
+        await self._send(id=(number := next(self._ids)), method=method, params=params)
+        while "method" in (message := await self._child.receive()) or message.get("id") != number:
+            await self._serve(message)
+        if "error" in message:
+            raise CliFailed(f"{method} was answered with {json.dumps(message['error'])[:1000]}")
+        return dict(message.get("result") or {})
+
+    async def _serve(self, message: dict[str, Any]) -> None:
+        match message:
+            case {"method": "session/update", "params": {"update": update}}:
+                self._hear(update)
+            case {"method": "session/request_permission", "id": number, "params": {"options": options}}:
+                allowed = [it["optionId"] for it in options if it["kind"].startswith("allow")]
+                outcome = (
+                    {"outcome": "selected", "optionId": allowed[0]} if allowed else {"outcome": "cancelled"}
+                )
+                await self._send(id=number, result={"outcome": outcome})
+            case {"method": method, "id": number}:
+                await self._send(id=number, error={"code": _NO_SUCH_METHOD, "message": f"No {method} here"})
+
+    def _hear(self, update: object) -> None:
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self._said.append(text)
+            case {"sessionUpdate": "tool_call"}:
+                self._said = []
+
+    async def _send(self, **message: object) -> None:
+        await self._child.send({"jsonrpc": "2.0", **message})
+
+
+class Acp(AcpHarness, Command):
+    """Any Agent Client Protocol agent, described in a TOML file."""
+
+    def __init__(self, file: Path | None = None) -> None:
+        if file is None:
+            raise InputError("The acp harness needs a file: -a acp,file=myagent.toml")
+        super().__init__(file)
+        if self._cli.resume or any("{message}" in word for word in self._cli.run):
+            raise InputError(
+                f"{file}: messages go over the protocol. Remove resume, and {{message}} from run."
+            )
+        self.capabilities = replace(self.capabilities, memory=True)
+
+    async def launch(self) -> None:
+        await super().launch()
+        program, *arguments = map(self._fill, self._cli.run)
+        if self.package and (self.package.folder / "bin" / program.lstrip("/")).is_file():
+            program = f"{self.root}/bin/{program}"
+        await self.connect([program, *arguments], {key: self._fill(it) for key, it in self._cli.env.items()})

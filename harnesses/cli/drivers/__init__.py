@@ -1,0 +1,24 @@
+"""Scripts that put a Python agent on a pipe. They run in the sandbox, in that agent's own environment."""
+
+from importlib.resources import files
+
+from termyard.harnesses.cli.base import CliHarness
+from termyard.harnesses.cli.link import HOME, Child
+
+_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+_LITELLM = {"openai": ("openai", "/v1"), "anthropic": ("anthropic", ""), "gemini": ("gemini", "/v1beta")}
+
+
+def litellm_route(cli: CliHarness) -> tuple[str, str]:
+    """The model's name and base URL, as LiteLLM wants them."""
+    provider, path = _LITELLM[cli.site.wire]
+    return f"{provider}/{cli.site.model}", cli.url + path
+
+
+async def start_driver(cli: CliHarness, script: str, *arguments: str, **env: str) -> Child:
+    """Returns once the agent has been imported, which takes seconds."""
+    for source, target in ((script, "__main__.py"), ("pipe.py", "pipe.py")):
+        await cli.write(f"driver/{target}", (files(__package__) / source).read_text())
+    child = await cli.spawn([f"{cli.root}/bin/python", f"{HOME}/driver", *arguments], _OFFLINE | env)
+    await child.receive()
+    return child

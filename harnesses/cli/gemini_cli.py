@@ -1,0 +1,61 @@
+"""Gemini CLI, over the Agent Client Protocol."""
+
+import json
+import re
+
+from termyard.engine.harness import Capabilities, CommandResult, Reply
+from termyard.engine.models.provider import Request
+from termyard.harnesses.cli.acp import AcpHarness
+from termyard.harnesses.cli.packages import Npm
+from termyard.store.events import ToolCall
+
+_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+}
+_WRAPPING = re.compile(r"\A(<untrusted_context>\n)?(Output: (\(empty\))?)?|\n</untrusted_context>\Z")
+_FOOTER = re.compile(
+    r"(\nExit Code: (?P<code>\d+))?(?P<signal>\nSignal: .*)?(\nBackground PIDs: .*)?\nProcess Group PGID: \d+\Z"
+)
+
+
+class GeminiCli(AcpHarness):
+    name = "gemini-cli"
+    capabilities = Capabilities(model="required", wires=("gemini",), live_output=False)
+    shell_tools = {"run_shell_command": "command"}  # noqa: RUF012
+    home_variable = "GEMINI_CLI_HOME"
+    cancels = False  # It would erase the whole turn from its history.
+
+    def __init__(self, version: str = "0.72.0") -> None:
+        self.package = Npm("@google/gemini-cli", str(version))
+
+    async def launch(self) -> None:
+        self._unanswered: list[str] = []
+        await self.write(".gemini/settings.json", json.dumps(_SETTINGS))
+        env = {
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GEMINI_API_KEY": self.token,
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            "GEMINI_CLI_NO_RELAUNCH": "true",
+        }
+        await self.connect(
+            [f"{self.root}/bin/gemini", "--acp", "--approval-mode=yolo", f"--model={self.site.model}"], env
+        )
+
+    async def converse(self, message: str) -> str:
+        self._unanswered.append(message)  # It forgets a message whose first reply was withheld.
+        return await super().converse("\n\n".join(self._unanswered))
+
+    def result_of(self, call: ToolCall, text: str) -> CommandResult:
+        text = _WRAPPING.sub("", text)
+        if footer := _FOOTER.search(text):
+            return CommandResult(
+                text[: footer.start()], None if footer["signal"] else int(footer["code"] or 0)
+            )
+        return CommandResult(text, None)
+
+    async def _on_reply(self, request: Request, reply: Reply) -> None:
+        await super()._on_reply(request, reply)
+        self._unanswered = []

@@ -1,0 +1,59 @@
+"""The OpenHands CLI, over the Agent Client Protocol."""
+
+import json
+import re
+
+from termyard.engine.harness import Capabilities, CommandResult
+from termyard.harnesses.cli.acp import AcpHarness
+from termyard.harnesses.cli.base import MOUNT
+from termyard.harnesses.cli.drivers import litellm_route
+from termyard.harnesses.cli.link import HOME
+from termyard.harnesses.cli.packages import Pip
+from termyard.store.events import ToolCall
+
+_ENV = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENHANDS_SUPPRESS_BANNER": "1",
+    "LOG_RICH_TRACEBACKS": "false",  # Drawing one takes seconds, and each interruption logs two.
+}
+# Under tmux its commands would be out of reach of an interruption. So OpenHands finds none, and its commands do.
+_TMUX = f"""#!/bin/sh
+case $(readlink /proc/$PPID/exe) in {MOUNT}/*) exit 1; esac
+exec "$REAL_TMUX" "$@"
+"""
+_WITHOUT_TMUX = f"""if REAL_TMUX=$(command -v tmux); then
+    chmod +x {HOME}/bin/tmux; export REAL_TMUX PATH="{HOME}/bin:$PATH"
+fi; exec "$@"
+"""
+_EXIT_CODE = re.compile(r"\[Command finished with exit code (\d+)\]\s*\Z")
+_FOOTER = re.compile(
+    r"(\n\[(The command completed|Current working|Python interp|Command finished).*\])+\s*\Z"
+)
+
+
+class OpenHands(AcpHarness):
+    name = "openhands"
+    capabilities = Capabilities(model="required", wires=("openai", "anthropic", "gemini"), live_output=False)
+    shell_tools = {"terminal": "command"}  # noqa: RUF012
+    home_variable = "OPENHANDS_PERSISTENCE_DIR"
+
+    def __init__(self, version: str = "1.16.0") -> None:
+        self.package = Pip("openhands", str(version))
+
+    async def launch(self) -> None:
+        model, url = litellm_route(self)
+        llm = {"model": model, "base_url": url, "api_key": self.token}
+        condenser = {"kind": "LLMSummarizingCondenser", "llm": llm | {"usage_id": "condenser"}}
+        agent = {"kind": "Agent", "llm": llm | {"usage_id": "agent"}, "condenser": condenser}
+        await self.write("agent_settings.json", json.dumps(agent))
+        await self.write("bin/tmux", _TMUX)
+        program = [f"{self.root}/bin/openhands", "acp", "--always-approve"]
+        await self.connect(["sh", "-c", _WITHOUT_TMUX, "sh", *program], _ENV)
+
+    def commands_in(self, call: ToolCall) -> list[str]:
+        """An empty one only waits for more output."""
+        return list(filter(str.strip, super().commands_in(call)))
+
+    def result_of(self, call: ToolCall, text: str) -> CommandResult:
+        code = _EXIT_CODE.search(text)
+        return CommandResult(_FOOTER.sub("", text), int(code[1]) if code else None)
