@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.forge.stages.job import Job, digest
 from termyard.store.errors import InputError
 
@@ -63,10 +64,10 @@ def task_files(draft: Draft) -> dict[str, str]:
     }
     files |= {f"solution/partial/{n}.sh": _script(text) for n, text in enumerate(draft.partials, 1)}
     inputs = {path: text for path, text in draft.files.items() if not bad_path(path)}
-    if draft.dockerfile is None:
+    if (dockerfile := _dockerfile(draft)) is None:
         return files | {f"environment/{path}": text for path, text in inputs.items()}
     copy = f"COPY files/ {WORKDIR}/\n" if inputs else ""
-    files["environment/Dockerfile"] = f"{draft.dockerfile.strip()}\nWORKDIR {WORKDIR}\n{copy}"
+    files["environment/Dockerfile"] = f"{dockerfile.strip()}\nWORKDIR {WORKDIR}\n{copy}"
     return files | {f"environment/files/{path}": text for path, text in inputs.items()}
 
 
@@ -117,6 +118,12 @@ def _fingerprint(folder: Path) -> str:
     return digest([(os.fsencode(p.relative_to(folder)), p.is_file() and p.read_bytes()) for p in entries])
 
 
+def _dockerfile(draft: Draft) -> str | None:
+    """Harbor makes the working directory in a prebuilt image only if it has files to put there."""
+    needs_none = draft.files or draft.image == HOST_IMAGE
+    return draft.dockerfile or (None if needs_none else f"FROM {draft.image}")
+
+
 def _script(text: str) -> str:
     return ("" if text.startswith("#!") else "#!/bin/bash\nset -e\n") + text.rstrip("\n") + "\n"
 
@@ -126,7 +133,7 @@ def _task_toml(draft: Draft) -> str:
     tables: dict[str, dict[str, Any]] = {
         "metadata": {"category": draft.category, "tags": draft.tags},
         "metadata.forge": draft.provenance,
-        "environment": ({} if draft.dockerfile else {"docker_image": draft.image}) | environment,
+        "environment": ({} if _dockerfile(draft) else {"docker_image": draft.image}) | environment,
         "agent": {"timeout_sec": 900},
         "verifier": {"timeout_sec": 120},
     }
