@@ -223,9 +223,9 @@ def test_a_half_written_last_line_comments_and_unknown_events_are_passed_over(tm
     assert pairs(read(tmp_path, text)) == [("ls", "a")]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows_are_read(tmp_path, encoding):
-    content = cast_text(typed(("ls", "a"))).replace("\n", "\r\n").encode(encoding)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_other_encodings_and_line_ends_are_read(tmp_path, encoding, end):
+    content = cast_text(typed(("ls", "a"))).replace("\n", end).encode(encoding)
     assert pairs(read(tmp_path, content, "WORK.CAST")) == [("ls", "a")]
 
 
@@ -248,6 +248,7 @@ def test_any_terminal_size_is_played(tmp_path, columns, rows):
         (b"\x1f\x8b\x08", "malformed", "compressed"),
         (cast_text(["Building\r\n", "Done\r\n"]), "no_commands", "prompt"),
         (cast_text(["\x1b[?1049h", "CPU 5% ", "\x1b[?1049l"]), "full_screen", "full-screen"),
+        (cast_text(["$ ", "echo " + "x" * 100_000, "\r\n"], 2, 1000), "too_large", "a command"),
         (cast_text(["x\x1b[65535b" * 500]), "too_large", "shorter"),
     ],
     ids=lambda value: repr(value)[:20],

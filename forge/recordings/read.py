@@ -30,6 +30,7 @@ from termyard.store.errors import InputError
 
 __all__ = ["Provenance", "RecordedCommand", "Recording", "Unreadable", "find_recordings", "read_recordings"]
 
+MAX_COMMAND = 100_000
 _FORMATS: dict[int, Format] = {1: "asciicast-v1", 2: "asciicast-v2", 3: "asciicast-v3"}
 _PLACEHOLDERS = ("", "unknown", "no title found", "no description found")
 
@@ -134,7 +135,12 @@ def _corrected(keys: str) -> str:
 
 
 def _commands(path: Path, lines: list[Line]) -> tuple[RecordedCommand, ...]:
-    if commands := commands_in(lines):
+    commands = commands_in(lines)
+    if any(len(it.command) > MAX_COMMAND for it in commands):
+        raise Unreadable(
+            "too_large", f"{path}: a command is over {MAX_COMMAND} characters. Record it without that."
+        )
+    if commands:
         return tuple(commands)
     if any(line.full_screen for line in lines):
         raise Unreadable(
@@ -202,7 +208,8 @@ def _text(path: Path) -> str:
     if data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
         raise Unreadable("malformed", f"{path}: it is compressed. Unpack it first.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def _too_long(path: Path) -> Unreadable:
