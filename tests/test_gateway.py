@@ -372,6 +372,19 @@ async def test_no_call_goes_out_once_a_limit_is_reached(serve, start, limits, en
     assert ending == (allowance.reached[0] if allowance.reached else type(allowance.failure))
 
 
+async def test_the_step_limit_holds_in_a_tasks_later_steps(serve, start):
+    server = serve(play())
+    async with start("openai", allowance=Allowance(1, Budget(None), Budget(None))) as rig:
+        for _ in range(3):
+            with rig.allowance.working(None):
+                for _ in range(2):
+                    await rig.post()
+            assert (rig.allowance.reached, len(server.requests)) == (
+                ("step_limit", "the limit is 1 steps"),
+                1,
+            )
+
+
 async def test_retries_are_logged_and_stop_at_a_limit(serve, start):
     busy = Fault(429, "busy", {"retry-after": "0"})
     cut = Fault(200, 'data: {"choices": [{"delta": {"content": "Hal"}}]}\n\n')

@@ -20,7 +20,7 @@ from termyard.harnesses.gateway.calls import Call, Denied, Response
 from termyard.harnesses.gateway.upstream import Upstream
 from termyard.harnesses.gateway.wires import responses
 from termyard.harnesses.gateway.wires.common import read_events
-from termyard.store.events import ModelFailed, ModelReplied, Usage
+from termyard.store.events import EndReason, ModelFailed, ModelReplied, Usage
 from termyard.store.journal import Journal
 
 _COUNT_SEC = 30
@@ -34,12 +34,14 @@ class Limits(Meter, Protocol):
     """As `Allowance` has them. While `reached` or `failure` is set, every call is refused."""
 
     @property
-    def reached(self) -> object: ...
+    def reached(self) -> tuple[EndReason, str] | None: ...
 
     @property
     def failure(self) -> object: ...
 
     async def step(self) -> None: ...
+
+    def reach(self, reason: EndReason, detail: str) -> None: ...
 
     def fail(self, error: EpisodeError | RunStopped) -> None:
         """Hears of a provider's failure, a spent budget, and what a hook raised."""
@@ -69,6 +71,7 @@ class Recorder:
         self._upstream = Upstream(line) if line else None
         self._threads = Threads()
         self._replaying = recorded is not None
+        self._used_up: tuple[EndReason, str] | None = None
 
     async def aclose(self) -> None:
         if self._upstream:
@@ -82,6 +85,7 @@ class Recorder:
         self._replaying = outcome is not None
         self._check()
         await (self._limits.step() if outcome else self._limits.before_call())
+        self._used_up = self._limits.reached
         self._check()
         if outcome:
             return self._repeat(call, outcome)
@@ -101,6 +105,8 @@ class Recorder:
         return Response(200, encode({key: len(encode(call.body)) // 4}))
 
     def _check(self) -> None:
+        if self._used_up:  # Steps and money, unlike time, stay used up in a task's later steps.
+            self._limits.reach(*self._used_up)
         # A limit cancels the agent's work, and the gateway's tasks are no part of that.
         if self._limits.reached or self._limits.failure:
             raise Denied(400, "the agent's work has been ended")
