@@ -108,9 +108,7 @@ def test_a_cut_counts_only_where_it_leaves_asked_work_undone(native):
     native.task(
         "forged", test=BOTH, solution="touch a.txt b.txt\ntouch notes.md", files=TWO_FILES, toml=FORGED
     )
-    native.task(
-        "early", test=passes_if("[ -f b.txt ]"), solution="touch a.txt && touch b.txt", files=TWO_FILES
-    )
+    native.task("early", test=passes_if("[ -f last ]"), solution="touch done && touch last")
     found = validate(native)
     assert found["extras"].valid
     assert any("/app/notes.md" in it.message for it in found["extras"].warnings)
@@ -195,7 +193,8 @@ def test_trouble_with_the_infrastructure_is_no_verdict_but_tests_that_give_no_re
 
 
 @pytest.mark.parametrize(
-    "options", [{"repeats": 0}, {"concurrency": 0}, {"sandbox": "chroot"}, {"env": ["1"]}]
+    "options",
+    [{"repeats": 0}, {"concurrency": 0}, {"sandbox": "chroot"}, {"env": ["1"]}, {"sandbox": "docker"}],
 )
 def test_bad_options_are_not_blamed_on_a_task(native, options):
     native.task()

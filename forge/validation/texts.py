@@ -89,4 +89,5 @@ def names_path(text: str, path: str) -> bool:
     name = posixpath.basename(path)
     if not (name.isalpha() and name.islower()):
         return mentions(text, name)
-    return bool(re.search(rf"[/`'\"]{re.escape(name)}(?![\w-]|\.\w)|\b{re.escape(name)}/", text))
+    before = r"[/`'\"]|\b(?:files?|folder|directory|named|called)\s+"
+    return bool(re.search(rf"(?:{before}){name}(?![\w-]|\.\w)|\b{name}/", text))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from termyard.engine.run.lock import log_files
 from termyard.engine.run.scheduler import in_parallel
 from termyard.engine.run.settings import make_settings
+from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.engine.tasks.load import discover
 from termyard.engine.tasks.model import Task
 from termyard.forge.validation.examination import Examination
@@ -41,6 +42,10 @@ async def validate(
     """One verdict for each task. The episodes go to `trial_log(db)`, and `db` itself is left alone."""
     if not ((repeats is None or 1 <= repeats <= MAX_REPEATS) and 0 <= cuts <= MAX_CUTS):
         raise InputError(f"--repeats takes 1 to {MAX_REPEATS}, and --cuts 0 to {MAX_CUTS}.")
+    if Path(db).is_dir():
+        raise InputError(f"{db} is a folder. Name a file with --db.")
+    if sandbox == "docker" and image == HOST_IMAGE:
+        raise InputError("--image host works only in the native sandbox. Use --sandbox native.")
     log = trial_log(Path(db))
     given = {"sandbox": sandbox, "image": image, "network": network, "env": list(env)}
     settings = make_settings(given | {"timeout_multiplier": timeout_multiplier, "concurrency": concurrency})
