@@ -107,6 +107,17 @@ def test_a_harness_that_cannot_solve_the_task_is_told_why(native, body, hint):
     assert {(it.verdict, it.episode) for it in rest} == {("fail", None)}
 
 
+def test_what_a_harness_declines_is_no_failure(native):
+    declared = "    capabilities = termyard.Capabilities(commands=False, memory=False)\n"
+    found = termyard.check_harness(native.harness(CARELESS.replace("tail -f /dev/null &", ":") + declared))
+    assert {
+        verdict: [it.check for it in found if it.verdict == verdict] for verdict in ("fail", "unsupported")
+    } == {
+        "fail": [],
+        "unsupported": ["commands", "exit codes", "memory", "pause", "interruption"],
+    }
+
+
 @pytest.mark.parametrize(("name", "hint"), [("oracle", "uses no model"), ("shel", "Did you mean shell")])
 def test_what_cannot_be_checked_is_bad_input(name, hint):
     with pytest.raises(termyard.InputError, match=hint):

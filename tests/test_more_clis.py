@@ -51,6 +51,7 @@ shell_tools = { run_shell_command = "command" }
 GOOGLE_GEMINI_BASE_URL = "{url}"
 GEMINI_API_KEY = "{token}"
 GEMINI_CLI_TRUST_WORKSPACE = "true"
+GEMINI_CLI_NO_RELAUNCH = "true"
 
 [files]
 ".gemini/settings.json" = '''{"security": {"auth": {"selectedType": "gemini-api-key"}},

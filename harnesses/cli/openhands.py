@@ -2,7 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 
+from termyard.engine.errors import EpisodeError
 from termyard.engine.harness import Capabilities, CommandResult
 from termyard.harnesses.cli.acp import AcpHarness
 from termyard.harnesses.cli.base import MOUNT
@@ -25,6 +27,10 @@ _WITHOUT_TMUX = f"""if REAL_TMUX=$(command -v tmux); then
     chmod +x {HOME}/bin/tmux; export REAL_TMUX PATH="{HOME}/bin:$PATH"
 fi; exec "$@"
 """
+_END_SHELLS = f"""for file in /proc/[0-9]*/stat; do
+    read -r pid name _ parent _ <$file && [ "$name" = "(bash)" ] || continue
+    case $(readlink /proc/$parent/exe) in {MOUNT}/*) kill -9 $pid; esac
+done"""
 _EXIT_CODE = re.compile(r"\[Command finished with exit code (\d+)\]\s*\Z")
 _FOOTER = re.compile(
     r"(\n\[(The command completed|Current working|Python interp|Command finished).*\])+\s*\Z"
@@ -49,6 +55,14 @@ class OpenHands(AcpHarness):
         await self.write("bin/tmux", _TMUX)
         program = [f"{self.root}/bin/openhands", "acp", "--always-approve"]
         await self.connect(["sh", "-c", _WITHOUT_TMUX, "sh", *program], _ENV)
+
+    async def stop(self) -> None:
+        """Its shell would outlive it. Killed outright, the shell leaves its background jobs up."""
+        if self._link:
+            with suppress(EpisodeError):
+                await self._link.ask("kill", command=self._acting, clis=False)
+                await (await self.spawn(["sh", "-c", _END_SHELLS])).output()
+        await super().stop()
 
     def commands_in(self, call: ToolCall) -> list[str]:
         """An empty one only waits for more output."""
