@@ -34,7 +34,7 @@ DOCKER_TARGET, NATIVE_TARGET = 3, 25
 TASK = {
     "instruction.md": "Write hello to /tmp/greeting.\n",
     "solution/solve.sh": "#!/bin/bash\necho hello > /tmp/greeting\n",
-    "tests/test.sh": "#!/bin/bash\ngrep -c hello /tmp/greeting > /logs/verifier/reward.txt\n",
+    "tests/test.sh": "#!/bin/bash\ncat /tmp/greeting | grep -c hello > /logs/verifier/reward.txt\n",
 }
 TERMYARD = ("-m", "termyard")
 # Only root on the engine's machine can read a container's layer. This takes everyone else's path.
