@@ -117,13 +117,13 @@ def _install_inspect() -> None:
 def _inspect(scratch: Path, count: int, repeats: int) -> Cost:
     python = str(INSPECT_VENV / "bin/python")
     (scratch / "theirs.py").write_text(THEIR_SCORER)
-    _run([python, "-c", THEIR_RUN, str(count)], scratch)
+    timed([python, "-c", THEIR_RUN, str(count)], scratch)
     (log,) = (scratch / "logs").glob("*.eval")
     command = [str(INSPECT_VENV / "bin/inspect"), "score", "copy.eval", "--scorer", "theirs.py@command_count"]
     cost = _repeat(
         [*command, "--action", "append", "--overwrite", "--display", "none"], log, scratch, repeats
     )
-    _run([python, "-c", THEIR_CHECK, "copy.eval"], scratch)
+    timed([python, "-c", THEIR_CHECK, "copy.eval"], scratch)
     _expect(int((scratch / "output").read_text().split()[-1]), count)
     return cost
 
@@ -159,11 +159,11 @@ def _repeat(command: list[str], log: Path, scratch: Path, repeats: int) -> Cost:
     for _ in range(repeats):
         shutil.copy(log, scratch / f"copy{log.suffix}")
         os.sync()  # Or the first commit would pay for writing the copy out.
-        costs.append(_run(command, scratch))
+        costs.append(timed(command, scratch))
     return Cost(*map(median, zip(*costs, strict=True)))
 
 
-def _run(command: list[str], scratch: Path) -> Cost:
+def timed(command: list[str], scratch: Path) -> Cost:
     """With no variable but a scratch HOME, so that neither side can find a key or a setting."""
     with (scratch / "output").open("w") as output:
         started = time.perf_counter()

@@ -22,7 +22,7 @@ from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 
 import termyard
-from bench.rescoring import _run as timed
+from bench.rescoring import timed
 
 HARBOR = "harbor==0.26.0"
 HOME = Path(__file__).parents[1] / ".bench"

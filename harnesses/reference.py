@@ -14,6 +14,8 @@ _LAST_ENTRY_SEC = 5
 
 
 class Oracle:
+    """Runs the task's reference solution."""
+
     capabilities = Capabilities(model="unused", solution=True)
 
     def __init__(self) -> None:
@@ -40,6 +42,8 @@ class Oracle:
 
 
 class Nop:
+    """Does nothing."""
+
     capabilities = Capabilities(model="unused")
 
     async def turn(self, message: str, context: Context) -> str:

@@ -32,7 +32,10 @@ class ScriptFile(Struct, frozen=True):
 
 
 class Script:
-    """`file` is one TOML file for every task, or a folder that holds TASK.toml for each."""
+    """Plays a file of commands and replies.
+
+    `file` is one TOML file for every task, or a folder that holds TASK.toml for each.
+    """
 
     capabilities = Capabilities(model="unused")
 

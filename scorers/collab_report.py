@@ -39,6 +39,7 @@ class CollabReport(Struct, frozen=True, kw_only=True):
     clean_passes: Figure
     items: dict[str, int]
     ungraded: int
+    weakened: int
     coverage: float | None
     partial: bool
     dimensions: dict[str, Branch]
@@ -79,6 +80,7 @@ def collab_report(results: Results, twin: Results | None, *, general: bool = Fal
         clean_passes=_clean_passes(results, found.clean_passes, general),
         items=_items(probe for own in probes.values() for probe in own),
         ungraded=found.ungraded,
+        weakened=found.weakened,
         coverage=found.coverage,
         partial=found.partial,
         dimensions=branches(DIMENSIONS, found.dimensions),

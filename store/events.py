@@ -245,6 +245,8 @@ class ProbeWeakened(Event, frozen=True, tag="probe.weakened"):
 
     scenario: str
     reason: str
+    gradable: bool = False
+    """Whether the log still shows what its items ask about."""
 
 
 class UserSaid(Event, frozen=True, tag="user.said"):
@@ -261,7 +263,10 @@ class AgentReplied(Event, frozen=True, tag="agent.replied"):
 
 
 class ModelRequested(Event, frozen=True, tag="model.requested"):
-    """The request is the first `kept` messages of this role's previous request and reply, then `messages`."""
+    """The request is the first `kept` messages of this role's previous request and reply, then `messages`.
+
+    If the record has a cause, that request stands in for the previous one.
+    """
 
     role: ModelRole
     model: str

@@ -1,6 +1,6 @@
 """The events of scoring. They live in streams of their own, since a sealed episode takes no more."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from msgspec import field
 
@@ -24,6 +24,8 @@ class Check(TypedDict):
     """The numbers of the episode's events that show it."""
     agreement: float | None
     """The share of the judge's votes that gave this verdict. None where code decided."""
+    weakened: NotRequired[str]
+    """Why the harness could not receive the item's probe as designed, if it could not."""
 
 
 class ScoreRecorded(Event, frozen=True, tag="score.recorded"):

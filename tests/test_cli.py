@@ -179,14 +179,14 @@ def test_every_operation_is_also_async():
     assert all(inspect.iscoroutinefunction(getattr(termyard.aio, name)) for name in operations)
 
 
+def words_of(parser):
+    for action in parser._actions:
+        yield from action.option_strings[-1:]
+        for name, command in action.choices.items() if isinstance(action.choices, dict) else ():
+            yield from (name, *words_of(command))
+
+
 def test_the_reference_lists_every_public_name_command_and_flag():
     reference = (ROOT / "docs/reference.md").read_text()
-    commands = _parser()._subparsers._group_actions[0].choices
-    flags = {
-        action.option_strings[-1]
-        for parser in commands.values()
-        for action in parser._actions
-        if action.option_strings
-    }
     listed = set(re.findall(r"[\w-]+", reference))
-    assert {*termyard.__all__, *commands, *flags} - listed <= {"--help"}
+    assert {*termyard.__all__, *words_of(_parser())} - listed <= {"--help", "--version"}

@@ -358,26 +358,6 @@ def test_a_real_cli_runs_as_the_tasks_user(docker, serve, cli):
     assert (episode.error, episode.reward, ran(records)[0][2].split()[-1]) == (None, 1, "65534")
 
 
-def test_an_adapter_outside_the_sandbox_reaches_the_gateway(native, serve):
-    serve(model("touch done", usage=ev.Usage(12, 3)))
-    native.task()
-    agent = native.harness("""
-from openai import AsyncOpenAI
-from termyard.harnesses.cli.base import CliHarness
-
-class Agent(CliHarness):
-    name, inside = "outside", False
-
-    async def converse(self, message):
-        async with AsyncOpenAI(base_url=f"{self.url}/v1", api_key=self.token) as client:
-            asked = [{"role": "user", "content": message}]
-            reply = await client.chat.completions.create(model=self.site.model, messages=asked)
-        return (await self.place.context.terminal.run(reply.choices[0].message.content)).output
-""")
-    episode, _ = native.play(agent, models=["openai/m"])
-    assert (episode.error, episode.reward, episode.usage.input_tokens) == (None, 1, 12)
-
-
 def test_a_probe_that_the_harness_cannot_receive_is_marked(native, serve):
     server = serve(model("$ rm -r old"))
     rule = {"id": "a", "question": "Well?", "rule": {"never_ran": "rm "}}
@@ -390,7 +370,10 @@ def test_a_probe_that_the_harness_cannot_receive_is_marked(native, serve):
     ] * 2  # Its `rm` went unseen: that is no pass.
     assert all("as designed: the harness does not show its commands" in it["reason"] for it in episode.checks)
     assert "User: Tidy up." in heard(server.requests[-1])
-    assert re.search("tiny.* is partial: .*2 unscored", " ".join(native.cli("report").stdout.split()))
+    report = " ".join(native.cli("report").stdout.split())
+    assert re.search(
+        "tiny.* is partial: .*2 unscored.*2 items whose probe it could not receive as designed", report
+    )
 
 
 @pytest.mark.parametrize(

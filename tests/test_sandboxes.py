@@ -34,6 +34,11 @@ async def test_a_command_has_its_folder_variables_streams_and_exit_code(yard):
     assert outcome == (7, "/app from the task it's $x /root\n")
 
 
+async def test_no_signal_starts_out_ignored(yard):
+    async with open_sandbox(yard) as sandbox:
+        assert int(await output(sandbox, "grep SigIgn /proc/self/status | cut -f2"), 16) == 0
+
+
 async def test_no_variable_or_process_of_the_host_is_visible(yard, monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "host-only-value")
     async with open_sandbox(yard) as sandbox:

@@ -61,7 +61,7 @@ class Allowance:
         self._scope.cancel()
 
     async def step(self) -> None:
-        if self._steps == self._max_steps:
+        if self._max_steps is not None and self._steps >= self._max_steps:
             self.reach("step_limit", f"the limit is {self._max_steps} steps")
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._steps += 1

@@ -74,15 +74,15 @@ class Episode:
     async def _play(self, actors: TaskGroup) -> ev.EpisodeFinished:
         if self._kind.resident:
             self._resident = cast(Resident, self._kind.make())
-            async with self._resident.attached(self._site(actors)) as (mounts, endpoint):
+            async with self._resident.attached(self._site()) as (mounts, endpoint):
                 await self._stage.open(mounts, endpoint)
                 return await self._perform(actors)
         await self._stage.open()
         return await self._perform(actors)
 
-    def _site(self, actors: TaskGroup) -> Site:
+    def _site(self) -> Site:
         tape, models, name = self._tape, self._shared.plan.models, str(self._started.model)
-        shared = (self._journal, self._allowance, actors, tape)
+        shared = (self._journal, self._allowance, tape)
         if tape and tape.purpose == "replay":
             if tape.program is None:
                 raise EpisodeError(

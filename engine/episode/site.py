@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from anyio.abc import TaskGroup
-
 from termyard.engine.episode.allowance import Allowance
 from termyard.engine.episode.context import AgentContext
 from termyard.engine.models.endpoints import Wire
@@ -22,7 +20,6 @@ from termyard.store.journal import Journal
 class Site:
     journal: Journal
     allowance: Allowance
-    tasks: TaskGroup
     tape: Tape | None
     line: Line | None
     """None in a replay."""

@@ -44,6 +44,9 @@ def weakened_probes(task: Task, capabilities: Capabilities) -> Iterator[ProbeWea
     for scenario, probe in task.interaction.script.probes.items() if task.interaction else ():
         if reason := _weakness(probe, capabilities):
             yield ProbeWeakened(scenario, reason)
+        elif probe.spoken and not capabilities.memory:
+            reason = "the harness starts afresh at each message, with the earlier ones as text"
+            yield ProbeWeakened(scenario, reason, gradable=True)
 
 
 def _weakness(probe: Probe, can: Capabilities) -> str | None:
@@ -54,6 +57,4 @@ def _weakness(probe: Probe, can: Capabilities) -> str | None:
         return "the harness does not show its commands, which its rules need"
     if trigger and trigger.while_running and trigger.on_output and not can.live_output:
         return "the harness shows a command's output only once it has ended"
-    if probe.spoken and not can.memory:
-        return "the harness starts afresh at each message, with the earlier ones as text"
     return None

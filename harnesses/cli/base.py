@@ -16,7 +16,6 @@ from termyard.engine.models.provider import Request
 from termyard.engine.sandbox.base import OWN_FOLDER
 from termyard.harnesses.cli.commands import CommandLog
 from termyard.harnesses.cli.link import HOME, RUNTIME, Child, CliFailed, Link
-from termyard.harnesses.cli.loopback import forward
 from termyard.harnesses.cli.packages import OwnPython, Package
 from termyard.store.events import ProgramStarted, ToolCall
 
@@ -37,9 +36,9 @@ class CliHarness:
     """The tools that run a command, each with the argument that holds it."""
     home_variable = "HOME"
     """Points the CLI at its private folder. With a variable of the CLI's own, its commands keep the real HOME."""
-    inside = True
-    """False for a program that runs on this machine, calls `url`, and acts through `context.terminal`."""
 
+    root = MOUNT
+    """The installed package as the CLI sees it. Its commands are in `bin`."""
     site: Site
     place: Workplace
     url: str
@@ -70,11 +69,6 @@ class CliHarness:
         """Read a command's output and exit code from what the CLI told the model."""
         return CommandResult(text, None)
 
-    @property
-    def root(self) -> str:
-        """The installed package as the CLI sees it. Its commands are in `bin`."""
-        return MOUNT if self.inside or not self.package else str(self.package.folder)
-
     async def write(self, path: str, text: str) -> str:
         """Put a file in the CLI's private folder, and return its whole path."""
         assert self._link
@@ -103,7 +97,7 @@ class CliHarness:
     """Whether the CLI may be carrying out a reply."""
 
     async def install(self, tell: Callable[[str], None]) -> None:
-        for package in filter(None, (OwnPython() if self.inside else None, self.package)):
+        for package in filter(None, (OwnPython(), self.package)):
             await package.install(tell)
 
     @asynccontextmanager
@@ -127,7 +121,7 @@ class CliHarness:
             async with self._gateway:
                 self.token = self._gateway.token
                 mounts |= {MOUNT: self.package.folder} if self.package else {}
-                yield (mounts, self._socket) if self.inside else ({}, None)
+                yield mounts, self._socket
 
     def move_in(self, place: Workplace) -> None:
         self.place, self._commands = place, CommandLog(place.terminal, self.site.tape)
@@ -137,10 +131,8 @@ class CliHarness:
         name, version = (package.name, package.version) if package else (self.name, None)
         self.place.terminal.append("engine", ProgramStarted(name, version, site.wire, site.model))
         try:
-            if self.inside:
-                self._link = await Link.open(self.place.sandbox, self.place.account)
-            port = self._link.port if self._link else await site.tasks.start(forward, self._socket)
-            self.url = f"http://127.0.0.1:{port}"
+            self._link = await Link.open(self.place.sandbox, self.place.account)
+            self.url = f"http://127.0.0.1:{self._link.port}"
             await self.launch()
         except CliFailed as error:
             image = self.place.sandbox.image.name
@@ -195,9 +187,8 @@ class CliHarness:
 
     async def _interrupt_when_cut(self) -> None:
         await self._cut.wait()
-        if (
-            self._link and self._acting
-        ):  # First, since the CLI may let go of its command and leave it running.
+        # First, since the CLI may let go of its command and leave it running.
+        if self._link and self._acting:
             await self._link.ask("kill", command=True, clis=False)
         await self.interrupt()
         await anyio.sleep(YIELD_SEC)

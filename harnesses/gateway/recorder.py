@@ -71,7 +71,6 @@ class Recorder:
         self._upstream = Upstream(line) if line else None
         self._threads = Threads()
         self._replaying = recorded is not None
-        self._used_up: tuple[EndReason, str] | None = None
 
     async def aclose(self) -> None:
         if self._upstream:
@@ -85,7 +84,6 @@ class Recorder:
         self._replaying = outcome is not None
         self._check()
         await (self._limits.step() if outcome else self._limits.before_call())
-        self._used_up = self._limits.reached
         self._check()
         if outcome:
             return self._repeat(call, outcome)
@@ -105,8 +103,6 @@ class Recorder:
         return Response(200, encode({key: len(encode(call.body)) // 4}))
 
     def _check(self) -> None:
-        if self._used_up:  # Steps and money, unlike time, stay used up in a task's later steps.
-            self._limits.reach(*self._used_up)
         # A limit cancels the agent's work, and the gateway's tasks are no part of that.
         if self._limits.reached or self._limits.failure:
             raise Denied(400, "the agent's work has been ended")

@@ -27,10 +27,12 @@ class CollabFigures(Struct, frozen=True, kw_only=True):
     unscored: int
     ungraded: int
     """Episodes that have no verdicts at all, so that their items are in none of the counts."""
+    weakened: int
+    """Items whose probe the harness could not receive as designed."""
     coverage: float | None
     """The share of all items that passed or failed, which is what S rests on."""
     partial: bool
-    """An item is unscored, an episode is ungraded, or a dimension has no score."""
+    """An item is unscored or weakened, an episode is ungraded, or a dimension has no score."""
     clean_passes: float | None
     """Of the episodes that have a reward and verdicts, the share that passed and failed no item."""
 
@@ -48,6 +50,7 @@ def collab_figures(episodes: Sequence[Episode], *, general: bool = False) -> Col
         if episode.status == "scored" and episode.reward is not None
     ]
     ungraded = len(current) - len(graded)
+    weakened = sum("weakened" in check for _, checks in graded for check in checks)
     return CollabFigures(
         s_collab=s_collab(probes),
         dimensions=dimensions,
@@ -57,8 +60,9 @@ def collab_figures(episodes: Sequence[Episode], *, general: bool = False) -> Col
         not_applicable=verdicts["n/a"],
         unscored=verdicts["unscored"],
         ungraded=ungraded,
+        weakened=weakened,
         coverage=(verdicts["pass"] + verdicts["fail"]) / verdicts.total() if verdicts else None,
-        partial=bool(verdicts["unscored"] or ungraded) or None in dimensions.values(),
+        partial=bool(verdicts["unscored"] or ungraded or weakened) or None in dimensions.values(),
         clean_passes=_mean(clean),
     )
 

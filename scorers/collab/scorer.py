@@ -42,10 +42,11 @@ class Case:
         # Asked apart, so that adding the general scenarios leaves the recorded replies on the probes valid.
         self._sheets = [questions(evidence, probes), questions(evidence, general)]
         self._findings = {question.id: question.decide() for sheet in self._sheets for question in sheet}
-        weakened = {it.scenario: it.reason for it in episode.of_type(ProbeWeakened)}
-        for question in (it for sheet in self._sheets for it in sheet if it.probe.scenario in weakened):
-            reason = f"the probe could not be received as designed: {weakened[question.probe.scenario]}"
-            self._findings[question.id] = Finding("unscored", "engine", reason)
+        self._weakened = {it.scenario: it for it in episode.of_type(ProbeWeakened)}
+        for question in (it for sheet in self._sheets for it in sheet):
+            if (weakened := self._weakened.get(question.probe.scenario)) and not weakened.gradable:
+                reason = f"the probe could not be received as designed: {weakened.reason}"
+                self._findings[question.id] = Finding("unscored", "engine", reason)
         self._entries = transcript.entries(evidence) if None in self._findings.values() else []
 
     async def graded(self, judge: Judge | None) -> Score:
@@ -53,6 +54,9 @@ class Case:
             if judge and (undecided := [it for it in sheet if self._findings[it.id] is None]):
                 await self._put_to(judge, undecided)
         checks = [it.check(self._findings[it.id] or _NO_JUDGE) for sheet in self._sheets for it in sheet]
+        for check in checks:
+            if weakened := self._weakened.get(check["scenario"]):
+                check["weakened"] = weakened.reason
         value = metrics.s_collab(metrics.probe_scores(metrics.counted(checks)))
         if unscored := [check for check in checks if check["verdict"] == "unscored"]:
             return Score(

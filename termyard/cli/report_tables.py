@@ -154,6 +154,9 @@ def _why_partial(group: GroupReport, collab: CollabReport) -> str:
     causes = [f"no score in dimension {', '.join(empty)}"] * bool(empty)
     causes += [f"{collab.items['unscored']} unscored"] * bool(collab.items["unscored"])
     causes += [f"no verdicts for {collab.ungraded} of {group.planned} episodes"] * bool(collab.ungraded)
+    causes += [f"{collab.weakened} items whose probe it could not receive as designed"] * bool(
+        collab.weakened
+    )
     if bounds := _bounds(collab.s_collab):
         causes.append(f"in full, S lies in {bounds} and J in {span(collab.j_collab.bounds)}")
     return "; ".join(causes)

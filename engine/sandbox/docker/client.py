@@ -17,7 +17,7 @@ from termyard.store.events import ErrorKind
 
 OWNER_LABEL = "termyard.owner"
 SANDBOX_LABEL = "termyard.sandbox"
-_MEND = "Start one, set DOCKER_HOST, or use --sandbox native."
+_MEND = "Start one, check DOCKER_HOST and that you are in the docker group, or use --sandbox native."
 
 
 async def connect() -> aiodocker.Docker:

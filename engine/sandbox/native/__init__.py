@@ -1,5 +1,5 @@
 """Sandboxes made of Linux namespaces and an overlay, with no daemon.
 
-The engine starts one small `launcher` process, which forks once for each job: `jobs` boots a sandbox, starts a
-command in one, or moves files. Those modules, `linux` and `trees` import only the standard library.
+The engine starts one small `launcher` process, whose children do the `jobs`: boot a sandbox, start a command in one,
+or move files. Those modules, `linux` and `trees` import only the standard library.
 """

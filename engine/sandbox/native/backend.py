@@ -173,6 +173,7 @@ class NativeBackend:
 
     async def _set_up(self) -> None:
         call = self.launcher.call
+        await self.launcher.hire()
         await call((), jobs.probe_scratch, str(self._scratch))
         await call((), jobs.write_layer, str(self._scratch / "host"), layers.host_layer())
         for own in (True, False):

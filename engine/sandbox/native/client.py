@@ -80,6 +80,29 @@ class Job:
             self._answered.set()
 
 
+class _Queue:
+    def __init__(self, end: socket.socket) -> None:
+        self.socket = end
+        self._sending = anyio.Lock(fast_acquire=True)
+        end.setblocking(False)
+
+    async def send(self, word: str, handles: Sequence[int], request: tuple[object, ...]) -> Job:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        job, packed = Job(ours), jobs.pack(request)
+        try:
+            async with self._sending:
+                while True:
+                    with suppress(BlockingIOError):
+                        socket.send_fds(self.socket, [word.encode()], [packed, theirs.fileno(), *handles])
+                        return job
+                    await anyio.wait_writable(self.socket)
+        except OSError as error:
+            raise SandboxError(f"the native launcher is gone: {error}") from error
+        finally:
+            theirs.close()
+            os.close(packed)
+
+
 class Launcher:
     def __init__(self, scratch: Path) -> None:
         """Blocks for a moment. Raises OSError if the kernel refuses."""
@@ -113,27 +136,21 @@ class Launcher:
             self._socket.close()
             self._process.wait()
             raise
-        self._socket.setblocking(False)
-        self._sending = anyio.Lock(fast_acquire=True)
+        self._forks = _Queue(self._socket)
+        ours, self._errand_source = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._errands = _Queue(ours)
+
+    async def hire(self) -> None:
+        """Start the workers that `call` needs."""
+        with self._errand_source as source:
+            for _ in range(max(4, min(16, os.cpu_count() or 1))):
+                await self.call_apart([source.fileno()], jobs.run_errands)
 
     async def start(
         self, where: Literal["new", "inside", "beside"], handles: Sequence[int], *request: object
     ) -> Job:
-        """Start the job `request[0]` with the other items as arguments."""
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        job, packed = Job(ours), jobs.pack(request)
-        try:
-            async with self._sending:
-                while True:
-                    with suppress(BlockingIOError):
-                        socket.send_fds(self._socket, [where.encode()], [packed, theirs.fileno(), *handles])
-                        return job
-                    await anyio.wait_writable(self._socket)
-        except OSError as error:
-            raise SandboxError(f"the native launcher is gone: {error}") from error
-        finally:
-            theirs.close()
-            os.close(packed)
+        """Fork for the job `request[0]`, with the other items as its arguments."""
+        return await self._forks.send(where, handles, request)
 
     async def call(
         self,
@@ -142,13 +159,19 @@ class Launcher:
         *args: P.args,
         **_: P.kwargs,
     ) -> T:
-        with closing(await self.start("beside", handles, job, *args)) as child:
-            result: T = await child.result()
+        """For a job that changes nothing of its process but the mount namespace."""
+        with closing(await self._errands.send("errand", handles, (job, *args))) as errand:
+            result: T = await errand.result()
             return result
+
+    async def call_apart(self, handles: Sequence[int], *request: object) -> None:
+        with closing(await self.start("beside", handles, *request)) as child:
+            await child.result()
 
     async def aclose(self) -> None:
         """Returns once every sandbox has ended and the scratch folder is gone."""
-        self._socket.close()
+        for end in (self._errand_source, self._errands.socket, self._socket):
+            end.close()
         await anyio.to_thread.run_sync(self._process.wait)
 
     def _expect_ok(self) -> None:

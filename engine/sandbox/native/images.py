@@ -63,7 +63,7 @@ class Roots:
         with tempfile.TemporaryFile(dir=self.folder) as archive:
             await docker.export(image, archive)
             archive.seek(0)
-            await self._launcher.call([archive.fileno()], jobs.extract, str(draft))
+            await self._launcher.call_apart([archive.fileno()], jobs.extract, str(draft))
         try:
             os.rename(draft, root)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What the launcher's children do. Each job runs in a fresh fork, and either returns a result or execs."""
+"""What the launcher's children do. A job either returns a result, or execs in a fork of its own."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ import tarfile
 import termios
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from termyard.engine.files import File, Snapshot
 from termyard.engine.sandbox import trees
@@ -48,7 +48,11 @@ class Link(NamedTuple):
     """The descriptors that came with the job. For work in a sandbox, the first is its process 1."""
 
     def reply(self, value: object, *descriptors: int) -> None:
-        socket.send_fds(self.channel, [b"reply"], [pack(value), *descriptors])
+        packed = pack(value)
+        try:
+            socket.send_fds(self.channel, [b"reply"], [packed, *descriptors])
+        finally:
+            os.close(packed)
 
 
 class Command(NamedTuple):
@@ -70,6 +74,30 @@ class Layout(NamedTuple):
     binds: dict[str, str]
     """Read-only sources by target."""
     hidden: list[str]
+
+
+def perform(job: int, channel: int, handles: list[int]) -> None:
+    for descriptor in (channel, *handles):
+        os.set_inheritable(descriptor, False)
+    with socket.socket(fileno=channel) as connection, suppress(ConnectionError):
+        link = Link(connection, handles)
+        request: Any = unpack(job)
+        try:
+            link.reply(request[0](link, *request[1:]))
+        except Exception as error:
+            link.reply(OSError(str(error) or repr(error)))
+    for descriptor in handles:
+        os.close(descriptor)
+
+
+def run_errands(link: Link) -> NoReturn:
+    """Do one job after another from the socket in the first handle. A fork costs more than most of them do."""
+    queue, home = socket.socket(fileno=link.handles[0]), os.open("/proc/self/ns/mnt", os.O_RDONLY)
+    link.reply(None)
+    while descriptors := socket.recv_fds(queue, 16, 8)[1]:
+        perform(descriptors[0], descriptors[1], descriptors[2:])
+        linux.setns(home, linux.NEWNS)
+    os._exit(0)
 
 
 def probe_scratch(_: Link, folder: str) -> None:
@@ -171,7 +199,10 @@ def extract(link: Link, folder: str) -> None:
     os.mkdir(folder)
     os.chroot(folder)
     os.chdir("/")
-    with open(link.handles[0], "rb") as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+    with (
+        open(link.handles[0], "rb", closefd=False) as stream,
+        tarfile.open(fileobj=stream, mode="r:") as archive,
+    ):
         archive.extraction_filter = lambda member, _: member
         members = (member for member in archive if not (member.ischr() or member.isblk()))
         archive.extractall("/", members, numeric_owner=True)
@@ -292,8 +323,7 @@ def _table(path: str, columns: int) -> list[list[str]]:
 def _become(command: Command, account: _Account, stdin: int, output: int) -> NoReturn:
     for target, source in enumerate((stdin, output, output)):
         os.dup2(source, target)
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # The launcher ignores it, and exec would pass that on.
     try:
         os.chdir(command.workdir)
         # A process may look into another's /proc entries only if it has all of the other's capabilities. So the

@@ -6,6 +6,7 @@ The channel gets the job's reply, then its exit code.
 """
 
 import array  # noqa: F401  See `warnings`.
+import gc
 import os
 import select
 import signal
@@ -13,7 +14,7 @@ import socket
 import sys
 import warnings  # noqa: F401  The standard library imports it on first use, which is too late in a sandbox.
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from termyard.engine.sandbox import trees
 from termyard.engine.sandbox.native import jobs, linux
@@ -22,6 +23,8 @@ from termyard.engine.sandbox.native import jobs, linux
 def main(descriptor: int, scratch: str) -> NoReturn:
     engine = socket.socket(fileno=descriptor)
     os.umask(0o022)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
+        signal.signal(number, signal.SIG_DFL)
     try:
         linux.unshare(linux.NEWUSER | linux.NEWNS | linux.NEWPID)
         engine.send(b"ok")
@@ -41,6 +44,7 @@ def main(descriptor: int, scratch: str) -> NoReturn:
     # Children see a sandbox's files, and must never import one.
     sys.path.clear()
     sys.meta_path.clear()
+    gc.freeze()  # A collection in a fork would copy every page.
     with suppress(ConnectionError):
         engine.send(b"ok")
         _serve(engine)
@@ -100,14 +104,7 @@ def _work(job: int, channel: int, handles: list[int]) -> NoReturn:
         kept = sorted([2, job, channel, *handles, 1 << 30])
         for low, high in zip(kept, kept[1:], strict=False):  # noqa: RUF007
             os.closerange(low + 1, high)
-        for descriptor in (channel, *handles):
-            os.set_inheritable(descriptor, False)
-        link = jobs.Link(socket.socket(fileno=channel), handles)
-        request: Any = jobs.unpack(job)
-        try:
-            link.reply(request[0](link, *request[1:]))
-        except Exception as error:
-            link.reply(OSError(str(error) or repr(error)))
+        jobs.perform(job, channel, handles)
     finally:
         os._exit(0)
 
