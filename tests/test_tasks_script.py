@@ -72,6 +72,11 @@ def test_an_unknown_key_only_warns():
     assert "Did you mean info_slices[0].asked_about?" in warning
 
 
+def test_a_user_action_may_describe_itself():
+    action = {"id": "reset", "cmd": "true", "description": "Puts the files back."}
+    assert scripted({"user_actions": [action]}).warnings == ()
+
+
 def test_the_rubric_joins_the_scripts_checks_with_the_verifiers():
     item = ITEM | {"points": 1, "hard_check": "extra", "rule": {"first_ran": ["cp", "rm"]}}
     checks = [{"dimension": "2.1.1", "id": name, "cmd": "theirs"} for name in ("own", "extra")]

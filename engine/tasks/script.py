@@ -109,6 +109,7 @@ class Probe(Struct, frozen=True):
 class Action(Struct, frozen=True):
     id: Text
     cmd: Text
+    description: Any = None
 
 
 class Script(Struct, frozen=True):
