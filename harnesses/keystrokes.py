@@ -1,6 +1,6 @@
 """An agent that types keys and reads the screen, as a person does."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -58,21 +58,8 @@ class Keystrokes(ToolAgent):
         },
     )
 
-    def __init__(
-        self,
-        *,
-        max_wait: float = 300.0,
-        instructions: str = "",
-        context_window: int | None = None,
-        compact_at: float = 0.8,
-        max_mistakes: int = 3,
-    ) -> None:
-        super().__init__(
-            instructions=instructions,
-            context_window=context_window,
-            compact_at=compact_at,
-            max_mistakes=max_mistakes,
-        )
+    def __init__(self, *, max_wait: float = 300.0, **common: Any) -> None:
+        super().__init__(**common)
         self._max_wait = option("max_wait", max_wait, float, ge=0.1)
 
     async def act(self, call: ToolCall, context: Context) -> Observation:

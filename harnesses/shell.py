@@ -1,5 +1,7 @@
 """An agent that runs one command at a time, and reads its output and exit code."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from termyard.engine.errors import LineTooLong
@@ -33,21 +35,8 @@ class Shell(ToolAgent):
         },
     )
 
-    def __init__(
-        self,
-        *,
-        max_output: int = 16_000,
-        instructions: str = "",
-        context_window: int | None = None,
-        compact_at: float = 0.8,
-        max_mistakes: int = 3,
-    ) -> None:
-        super().__init__(
-            instructions=instructions,
-            context_window=context_window,
-            compact_at=compact_at,
-            max_mistakes=max_mistakes,
-        )
+    def __init__(self, *, max_output: int = 16_000, **common: Any) -> None:
+        super().__init__(**common)
         self._max_output = option("max_output", max_output, int, ge=100)
 
     async def act(self, call: ToolCall, context: Context) -> Observation:

@@ -46,7 +46,12 @@ class ToolAgent(ABC):
     """The part of the system prompt that explains the tool."""
 
     def __init__(
-        self, *, instructions: str, context_window: int | None, compact_at: float, max_mistakes: int
+        self,
+        *,
+        instructions: str = "",
+        context_window: int | None = None,
+        compact_at: float = 0.8,
+        max_mistakes: int = 3,
     ) -> None:
         self._instructions = option("instructions", instructions, str)
         self._window = (

@@ -53,22 +53,22 @@ def test_scan_lists_parents_first_and_leaves_out_caches_and_the_log(tmp_path: Pa
 
 
 def test_links_stay_links_unless_they_leave_the_task(tmp_path: Path) -> None:
-    tree(tmp_path, {"shared/lib": "shared", "task/data": "", "task/sub/near": "->../data"})
+    tree(tmp_path, {"common/lib": "common", "task/data": "", "task/sub/near": "->../data"})
     task = tree(
-        tmp_path / "task", {"sub/full": f"->{tmp_path}/task/data", "out": "->../shared", "lost": "->/no/such"}
+        tmp_path / "task", {"sub/full": f"->{tmp_path}/task/data", "out": "->../common", "lost": "->/no/such"}
     )
     folder = scan(task)
     found = {name: (r.kind, folder.read(r)) for name, r in folder.entries.items() if r.kind != "dir"}
     assert found == {
         "data": ("file", b""),
         "lost": ("symlink", b"/no/such"),
-        "out/lib": ("file", b"shared"),
+        "out/lib": ("file", b"common"),
         "sub/full": ("symlink", b"../data"),
         "sub/near": ("symlink", b"../data"),
     }
 
 
-@pytest.mark.parametrize("links", [{"task/up": "->.."}, {"task/out": "->../shared", "shared/again": "->."}])
+@pytest.mark.parametrize("links", [{"task/up": "->.."}, {"task/out": "->../common", "common/again": "->."}])
 def test_a_cycle_of_links_outside_the_task_is_refused(tmp_path: Path, links: dict[str, str | bytes]) -> None:
     with pytest.raises(InputError, match="folder that contains it"):
         scan(tree(tmp_path, links) / "task")

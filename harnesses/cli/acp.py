@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import anyio
 from msgspec.structs import replace
 
 from termyard.engine.errors import GaveUp
-from termyard.harnesses.cli.base import YIELD_SEC, CliHarness
+from termyard.harnesses.cli.base import CliHarness
 from termyard.harnesses.cli.command import Command
 from termyard.harnesses.cli.link import CliFailed
 from termyard.store.errors import InputError
@@ -48,10 +47,6 @@ class AcpHarness(CliHarness):
     async def interrupt(self) -> None:
         if self.cancels:
             await self._send(method="session/cancel", params={"sessionId": self._session})
-        for _ in range(YIELD_SEC):  # A slow agent may yet start its command, and then wait for it.
-            await anyio.sleep(1)
-            if self._link and self._acting:
-                await self._link.ask("kill", command=True, clis=False)
 
     async def _call(self, method: str, **params: object) -> dict[str, Any]:
         await self._send(id=(number := next(self._ids)), method=method, params=params)

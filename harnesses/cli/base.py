@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ YIELD_SEC = 60
 """And this long to end its turn."""
 
 
-class CliHarness:
+class CliHarness(ABC):
     """An adapter sets the attributes below and writes `converse`. The other public methods are optional."""
 
     name: str
@@ -47,12 +48,12 @@ class CliHarness:
     last_reply: Reply | None = None
     """The model's latest in this turn."""
 
-    async def launch(self) -> None:
+    async def launch(self) -> None:  # noqa: B027  It is optional.
         """Write the CLI's settings, and start it if one process serves all turns. The agent's clock is not running."""
 
+    @abstractmethod
     async def converse(self, message: str) -> str:
         """Give the CLI the message, and return its reply when its turn ends. Raise `CliFailed` if it fails."""
-        raise NotImplementedError
 
     async def interrupt(self) -> None:
         """Make the running `converse` end, in any way. The default suits a CLI with one process for each turn."""
@@ -187,12 +188,16 @@ class CliHarness:
 
     async def _interrupt_when_cut(self) -> None:
         await self._cut.wait()
-        # First, since the CLI may let go of its command and leave it running.
+        await self._kill_command()  # First, since the CLI may let go of its command and leave it running.
+        await self.interrupt()
+        for _ in range(YIELD_SEC):  # A slow CLI may yet start its command, and then wait for it.
+            await anyio.sleep(1)
+            await self._kill_command()
+        raise CliFailed(f"{self.name} did not end its turn within {YIELD_SEC} s of an interruption")
+
+    async def _kill_command(self) -> None:
         if self._link and self._acting:
             await self._link.ask("kill", command=True, clis=False)
-        await self.interrupt()
-        await anyio.sleep(YIELD_SEC)
-        raise CliFailed(f"{self.name} did not end its turn within {YIELD_SEC} s of an interruption")
 
     async def _on_request(self, request: Request) -> None:
         await self._in_turn.wait()

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ _LAYOUT = 1
 
 
 @dataclass(frozen=True)
-class Package:
+class Package(ABC):
     name: str
     version: str
 
@@ -58,8 +59,9 @@ class Package:
         except OSError as error:
             raise InputError(f"{self.name} {self.version} could not be installed: {error}") from error
 
+    @abstractmethod
     def fill(self, folder: Path) -> None:
-        raise NotImplementedError
+        """Install into this folder."""
 
     def _install(self) -> None:
         partial = Path(f"{self.folder}.partial")

@@ -57,6 +57,7 @@ from termyard.store.scoring import Check
 __all__ = [
     "Capabilities",
     "Check",
+    "Collected",
     "Command",
     "CommandResult",
     "Comparison",
@@ -84,6 +85,7 @@ __all__ = [
     "Progress",
     "Recheck",
     "Record",
+    "RecordedCommand",
     "Refused",
     "Repeated",
     "Reply",
@@ -116,6 +118,8 @@ __all__ = [
     "episodes",
     "events",
     "forge_build",
+    "forge_collect",
+    "forge_commands",
     "forge_review",
     "forge_skills",
     "fork",
@@ -130,5 +134,4 @@ __all__ = [
     "score",
     "tasks",
     "validate",
-    "Collected", "RecordedCommand", "forge_collect", "forge_commands",
 ]  # fmt: skip
