@@ -10,13 +10,16 @@ from typing import Any
 from termyard.cli.syntax import (
     Commands,
     analysis,
+    exchange,
     forge,
     harnesses,
+    merging,
     reading,
     revisiting,
     running,
     scoring,
     validation,
+    viewing,
 )
 from termyard.store.errors import TermyardError
 
@@ -70,6 +73,18 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
     )
     commands = Commands(parser)
-    for area in (running, reading, analysis, scoring, revisiting, harnesses, validation, forge):
+    areas = (
+        running,
+        reading,
+        viewing,
+        analysis,
+        scoring,
+        revisiting,
+        exchange,
+        merging,
+        harnesses,
+        validation,
+    )
+    for area in (*areas, forge):
         area.declare(commands)
     return parser
