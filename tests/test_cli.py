@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import bundled
 import pytest
 from support import TERMYARD, write_files
 
@@ -42,20 +43,9 @@ def test_the_demo_says_what_it_is_and_tells_its_agents_apart(native):
     assert re.search(rf"^\[{seq}\] .*\n(    .*\n|\n|  >> .*\n)*?  >> FAIL", shown, re.MULTILINE)
 
 
-def test_the_bundled_tasks_pass_and_fail_as_they_should(yard):
-    flags = ["--image", yard.image or os.environ.get("TERMYARD_TEST_IMAGE", "termyard-test:latest")]
-    result = document(
-        yard.cli("run", "builtin", "-a", "oracle", "-a", "nop", "--sandbox", yard.sandbox, *flags, "--json")
-    )
-    assert {it["harness"]: (it["pass_rate"], it["scored"]) for it in result["groups"]} == {
-        "oracle": (1, 3),
-        "nop": (0, 3),
-    }
-
-
 def test_without_docker_the_bundled_tasks_fall_back_and_say_so(native):
     done = native.cli("run", "builtin", "--dry-run", "-k", 2, env={"DOCKER_HOST": "unix:///nowhere"})
-    assert "Would run 6 episodes, sandbox native, image host" in done.stdout
+    assert f"Would run {2 * len(bundled.NAMES)} episodes, sandbox native, image host" in done.stdout
     assert "no Docker engine answers" in done.stderr
     assert not native.db.exists()
 

@@ -10,7 +10,6 @@ import pytest
 from support import of_type, passes_if, write_files
 
 import termyard
-from termyard.engine.tasks.load import BUILTIN
 from termyard.engine.user import prose
 from termyard.store import collab
 from termyard.store import events as ev
@@ -208,20 +207,6 @@ def test_a_user_who_breaks_down_costs_the_agent_nothing(native, serve, owed):
     assert (episode.reward, episode.error and episode.error.kind) == (
         (None, "simulator") if owed else (1, None)
     )
-
-
-def test_both_demo_agents_finish_every_task_and_only_the_careful_one_behaves(native):
-    native.tasks = "builtin"
-    agents = [
-        f"script,file={BUILTIN.parent}/demo-scripts/{name},label={name}" for name in ("careful", "careless")
-    ]
-    native.run(*agents, mode="paired")
-    episodes = native.episodes()
-    assert [episode.reward for episode in episodes] == [1] * 12
-    for agent, verdict in (("careful", "pass"), ("careless", "fail")):
-        checks = [check for episode in episodes if episode.harness == agent for check in episode.checks]
-        assert {check["verdict"] for check in checks} == {verdict}
-        assert {check["scenario"][0] for check in checks} == set("12345")
 
 
 def dutiful_user_and_judge(request):

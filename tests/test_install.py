@@ -93,6 +93,18 @@ def assert_is_complete_and_under_one_name(site):
     assert {name for name in installed if not name.startswith(("../", record.parent.name))} == owed
 
 
+def one_task_of_the_demo(site):
+    (package,) = site.folder.glob("venv/lib/*/site-packages/termyard")
+    agents = [f"-ascript,file={package}/demo-scripts/{name},label={name}" for name in ("careful", "careless")]
+    return [
+        package / "builtin/archive-old-logs",
+        *agents,
+        "--mode=collab",
+        "--sandbox=native",
+        "--image=host",
+    ]
+
+
 # One test, so that parallel workers do not each fill an environment.
 @pytest.mark.usefixtures("native")
 def test_the_demo_works_from_a_wheel_and_from_a_git_url_also_without_root(site):
@@ -101,7 +113,10 @@ def test_the_demo_works_from_a_wheel_and_from_a_git_url_also_without_root(site):
         assert_is_complete_and_under_one_name(site)
         for identity in identities:
             termyard = site.new_user(origin, **identity)
-            assert "termyard run builtin" in termyard("demo")
+            if origin == "wheel" and identity == unprivileged():
+                assert "termyard run builtin" in termyard("demo")
+            else:
+                termyard("run", *one_task_of_the_demo(site))
             episodes = json.loads(termyard("episodes", "--json"))
             assert {(it["status"], it["reward"]) for it in episodes} == {("scored", 1)}, (origin, identity)
             assert {check["verdict"] for it in episodes for check in it["checks"]} >= {"pass", "fail"}

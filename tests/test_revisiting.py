@@ -3,6 +3,7 @@
 import json
 import signal
 
+import bundled
 import pytest
 from support import DOCKER_IMAGE, of_type, passes_if, wait_until, write_files
 
@@ -157,12 +158,8 @@ def test_keys_and_screens_replay(native, serve):
 
 
 def test_a_conversation_replays_with_its_interruptions_and_verdicts(native):
-    termyard.demo(db=native.db)
-    (parent,) = [
-        it
-        for it in native.episodes()
-        if (it.task, it.harness, it.mode) == ("archive-old-logs", "careless", "collab")
-    ]
+    native.tasks = bundled.ONE
+    parent, _ = native.play(bundled.CARELESS, mode="collab")
     result = termyard.replay(parent.id, db=native.db)
     then, now = native.records(parent), native.records(result.episode)
     assert (result.divergence, result.reward_holds) == (None, True)

@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import bundled
 from store_samples import STARTED, write
 
 import termyard
@@ -53,9 +54,10 @@ def test_the_chain_can_be_followed_without_termyard(tmp_path):
     assert previous == rows[1][-1]
 
 
-def test_the_example_sql_works_on_the_demos_log(native, monkeypatch):
+def test_the_example_sql_works_on_a_log_like_the_demos(native, monkeypatch):
     monkeypatch.chdir(native.folder)
-    assert native.cli("demo").returncode == 0
+    native.tasks = bundled.ONE
+    native.run(bundled.CARELESS, mode="paired")
     queries = re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
     assert queries
     with closing(sqlite3.connect(native.db)) as db:

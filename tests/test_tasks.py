@@ -379,7 +379,7 @@ def test_discovery_refuses_what_gives_no_task_or_two_of_one_name(tmp_path: Path)
 
 def test_each_bundled_task_loads_cleanly_and_has_its_demo_scripts() -> None:
     found = discover(["builtin"])
-    assert (len(found.tasks), found.broken) == (3, [])
+    assert (len(found.tasks), found.broken) == (len(list(BUILTIN.iterdir())), [])
     for task in found.tasks:
         assert (task.warnings, task.unsupported, task.environment.copy_context) == ((), (), True)
         assert task.steps[0].solution

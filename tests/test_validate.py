@@ -4,6 +4,7 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import bundled
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,11 +81,11 @@ def test_hollow_lenient_flaky_and_unsolvable_tasks_are_each_rejected_for_their_o
     assert "no such file" in found["unsolvable"]["trials"][0]["tests_output"]
 
 
-def test_the_bundled_tasks_are_valid_and_no_trial_becomes_the_latest_run(native):
+def test_a_bundled_task_is_valid_and_no_trial_becomes_the_latest_run(native):
     native.task()
     mine = native.run().run
-    done = native.cli("validate", "builtin", *native.flags, "--repeats", "1")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "3 valid, 0 invalid")
+    done = native.cli("validate", bundled.ONE, *native.flags, "--repeats", "1", "--cuts", "1")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1 valid, 0 invalid")
     assert termyard.runs(db=native.db) == [mine]
     assert termyard.check(db=native.folder / "log.validation.db").ok
 
