@@ -1,17 +1,26 @@
 """Runs every benchmark, or the one that is named.
 
     python -m bench
-    python -m bench throughput [--help]
-    python -m bench rescoring [--help]
+    python -m bench NAME [--help]
 
-It exits with 1 if a benchmark fails or misses a target.
+The first use installs Harbor and Inspect under .bench/. It exits with 1 if a benchmark fails or misses a target.
 """
 
 import argparse
 import subprocess
 import sys
 
-BENCHMARKS = ("throughput", "rescoring")
+BENCHMARKS = (
+    "throughput",
+    "steps",
+    "crowd",
+    "growth",
+    "flood",
+    "appending",
+    "startup",
+    "rescoring",
+    "viewer",
+)
 
 
 def main() -> int:

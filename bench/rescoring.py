@@ -1,29 +1,19 @@
 """Times `termyard score` against `inspect score` on like samples, whole process against whole process.
 
-    python -m bench.rescoring [--episodes 2000] [--repeats 3]
-
 Each episode and each sample is an instruction, three commands with their output, and a reply. On both sides a
-scorer from a file counts the commands, and its scores are added to a fresh copy of the log. The first use
-installs inspect-ai under .bench/. It exits with 1 if a target is missed.
+scorer from a file counts the commands, and its scores are added to a fresh copy of the log.
 """
 
-import argparse
 import os
 import shutil
-import subprocess
 import sys
-import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-INSPECT = "inspect-ai==0.3.298"
-INSPECT_VENV = Path(__file__).parents[1] / ".bench" / "inspect"
-LEAST_SPEED_UP = 15
-GROWTH = 10
-MOST_TIME_GROWTH, MOST_MEMORY_GROWTH = 1.2 * GROWTH, 1.25
+from bench import peers
+from bench.measure import Cost, Figure, expect, options, report, timed
 
 INSTRUCTION = "Count the lines of each log, and write the total to /app/total."
 COMMANDS = ("ls /app/logs", "wc -l /app/logs/*", "cat /app/logs/* | wc -l > /app/total")
@@ -78,109 +68,48 @@ print(round(result.scored_samples * result.metrics["mean"].value))
 """
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--episodes", type=int, default=2000)
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    count, repeats = arguments.episodes, arguments.repeats
-    _install_inspect()
-    with TemporaryDirectory() as scratch:
-        theirs = _inspect(Path(scratch), count, repeats)
-        ours, larger = (_termyard(Path(scratch), size, repeats) for size in (count, count * GROWTH))
-    print(f"Median of {repeats}, on {os.cpu_count()} cores at load {os.getloadavg()[0]:.1f}")
-    for name, size, cost in (
-        (INSPECT, count, theirs),
-        ("termyard", count, ours),
-        ("termyard", count * GROWTH, larger),
-    ):
-        print(f"{name:<22}{size:>7} episodes{cost.seconds:>8.2f} s{cost.megabytes:>7.0f} MB at peak")
-    speed_up = theirs.seconds / ours.seconds
-    slower, bigger = larger.seconds / ours.seconds, larger.megabytes / ours.megabytes
-    print(f"Speed-up: {speed_up:.1f}x (target: at least {LEAST_SPEED_UP})")
-    print(f"Time for {GROWTH}x the episodes: {slower:.1f}x (target: at most {MOST_TIME_GROWTH:g})")
-    print(f"Memory for {GROWTH}x the episodes: {bigger:.2f}x (target: at most {MOST_MEMORY_GROWTH:g})")
-    return int(speed_up < LEAST_SPEED_UP or slower > MOST_TIME_GROWTH or bigger > MOST_MEMORY_GROWTH)
+    given = options(__doc__, episodes=2000).parse_args()
+    count, programs = given.episodes, peers.inspect()
+
+    def theirs() -> Cost:
+        command = [programs / "inspect", "score", "copy.eval", "--scorer", "theirs.py@command_count"]
+        cost = _on_a_copy([*command, "--action", "append", "--overwrite", "--display", "none"], log, scratch)
+        timed([programs / "python", "-c", THEIR_CHECK, "copy.eval"], scratch)
+        expect("Inspect's scores", int((scratch / "output").read_text().split()[-1]), count * len(COMMANDS))
+        return cost
+
+    def ours(size: int) -> Cost:
+        command = [sys.executable, "-m", "termyard", "score", "--scorer", "ours.py:command_count"]
+        cost = _on_a_copy([*command, "--db", "copy.db"], scratch / f"{size}.db", scratch)
+        expect("our scores", apart.submit(_total_score, scratch / "copy.db").result(), size * len(COMMANDS))
+        return cost
+
+    def one_round() -> Iterator[Figure]:
+        inspect, few, many = theirs(), ours(count), ours(10 * count)
+        yield Figure(f"{peers.INSPECT}, {count} samples: seconds", inspect.seconds)
+        yield Figure(f"termyard, {count} episodes: seconds", few.seconds)
+        yield Figure("  times as fast", inspect.seconds / few.seconds, least=15)
+        yield Figure(f"{10 * count} episodes over {count}: time", many.seconds / few.seconds, most=12)
+        yield Figure(f"{10 * count} episodes over {count}: memory", many.megabytes / few.megabytes, most=1.25)
+
+    # Logs are written and read in another process, since a child's peak memory starts at that of its parent.
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(1) as apart:
+        scratch = Path(folder)
+        (scratch / "theirs.py").write_text(THEIR_SCORER)
+        (scratch / "ours.py").write_text(OUR_SCORER)
+        written = [apart.submit(_write_log, scratch / f"{size}.db", size) for size in (count, 10 * count)]
+        timed([programs / "python", "-c", THEIR_RUN, str(count)], scratch)
+        (log,) = (scratch / "logs").glob("*.eval")
+        for future in written:
+            future.result()
+        return report(one_round, given.repeats)
 
 
-def _install_inspect() -> None:
-    if not (INSPECT_VENV / "bin/pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", INSPECT_VENV], check=True)
-    subprocess.run([INSPECT_VENV / "bin/pip", "install", "--quiet", INSPECT], check=True)
-
-
-def _inspect(scratch: Path, count: int, repeats: int) -> Cost:
-    python = str(INSPECT_VENV / "bin/python")
-    (scratch / "theirs.py").write_text(THEIR_SCORER)
-    timed([python, "-c", THEIR_RUN, str(count)], scratch)
-    (log,) = (scratch / "logs").glob("*.eval")
-    command = [str(INSPECT_VENV / "bin/inspect"), "score", "copy.eval", "--scorer", "theirs.py@command_count"]
-    cost = _repeat(
-        [*command, "--action", "append", "--overwrite", "--display", "none"], log, scratch, repeats
-    )
-    timed([python, "-c", THEIR_CHECK, "copy.eval"], scratch)
-    _expect(int((scratch / "output").read_text().split()[-1]), count)
-    return cost
-
-
-def _termyard(scratch: Path, count: int, repeats: int) -> Cost:
-    log = scratch / f"{count}.db"
-    (scratch / "ours.py").write_text(OUR_SCORER)
-    # In another process, since a child's peak memory starts at that of its parent.
-    with ProcessPoolExecutor(1) as pool:
-        pool.submit(_write_log, log, count).result()
-        command = [
-            sys.executable,
-            "-m",
-            "termyard",
-            "score",
-            "--db",
-            "copy.db",
-            "--scorer",
-            "ours.py:command_count",
-        ]
-        cost = _repeat(command, log, scratch, repeats)
-        _expect(pool.submit(_total_score, scratch / "copy.db").result(), count)
-    return cost
-
-
-def _expect(total: int, count: int) -> None:
-    if total != count * len(COMMANDS):
-        sys.exit(f"The scores add up to {total}, not {count * len(COMMANDS)}, so the timing means nothing.")
-
-
-def _repeat(command: list[str], log: Path, scratch: Path, repeats: int) -> Cost:
-    costs = []
-    for _ in range(repeats):
-        shutil.copy(log, scratch / f"copy{log.suffix}")
-        os.sync()  # Or the first commit would pay for writing the copy out.
-        costs.append(timed(command, scratch))
-    return Cost(*map(median, zip(*costs, strict=True)))
-
-
-def timed(command: list[str], scratch: Path) -> Cost:
-    """With no variable but a scratch HOME, so that neither side can find a key or a setting."""
-    with (scratch / "output").open("w") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command,
-            cwd=scratch,
-            env={"HOME": str(scratch)},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{command[0]} failed:\n{(scratch / 'output').read_text()[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+def _on_a_copy(command: list[str | Path], log: Path, scratch: Path) -> Cost:
+    shutil.copy(log, scratch / f"copy{log.suffix}")
+    os.sync()  # Or the first commit would pay for writing the copy out.
+    return timed(command, scratch)
 
 
 def _total_score(path: Path) -> int:
