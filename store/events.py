@@ -157,7 +157,10 @@ class TaskStored(Event, frozen=True, tag="task.stored"):
 
 
 class RunPlanned(Event, frozen=True, tag="run.planned"):
-    """The run exists from here on: all its tasks are stored before this, in the same batch."""
+    """The run exists from here on: all its tasks are stored before this, in the same batch.
+
+    An imported run is planned again whenever its job has grown, and the newest plan holds.
+    """
 
     run: str
     name: str
@@ -166,6 +169,8 @@ class RunPlanned(Event, frozen=True, tag="run.planned"):
     """A hash of each thing that decides results. Episodes that differ in one never share a run."""
     groups: tuple[Group, ...]
     attempts: int
+    imported: str | None = None
+    """The id of the Harbor job, if it was not termyard that played this run."""
 
 
 class Warned(Event, frozen=True, tag="warning"):
@@ -203,6 +208,14 @@ class EpisodeStarted(Event, frozen=True, tag="episode.started"):
     """Only episodes of the purpose `run` count in a run's figures."""
     context_window: int | None = None
     """The model's, as the harness was told it."""
+
+
+class EpisodeImported(Event, frozen=True, tag="episode.imported"):
+    """It is a trial of a Harbor job, and its other events were made from that trial's files."""
+
+    trial: str
+    trial_id: str
+    agent_version: str
 
 
 class SandboxStarted(Event, frozen=True, tag="sandbox.started"):
