@@ -10,6 +10,7 @@ from termyard.engine.tasks.model import Task
 from termyard.forge.validation import cuts, states, static, trials
 from termyard.forge.validation.player import Move
 from termyard.forge.validation.reach import Search
+from termyard.forge.validation.script import check_script
 from termyard.forge.validation.texts import Texts
 from termyard.forge.validation.trials import Played
 from termyard.forge.validation.verdict import Findings, Validation, some
@@ -24,18 +25,20 @@ class Examination:
     def __init__(
         self, task: Task, settings: Settings, db: Path, *, repeats: int | None, max_cuts: int
     ) -> None:
-        self._task, self._settings, self._db = task, settings, db
+        # An exec twin is the folder that exec mode runs, and so the one that the trials can speak for.
+        self._task, self._scripted = task.exec_twin or task, task
+        self._settings, self._db = settings, db
         self._repeats, self._max_cuts = repeats, max_cuts
-        self._texts, self._found = Texts(task), Findings()
+        self._texts, self._found = Texts(self._task), Findings()
 
     async def run(self) -> Validation:
         static.check_files(self._texts, self._found)
+        check_script(Texts(self._scripted), self._found)
         try:
             await self._try()
         except InputError as error:
-            if (origin := str(self._task.folder.origin)) not in str(
-                error
-            ):  # The options are at fault, not this task.
+            origin = str(self._task.folder.origin)
+            if origin not in str(error):  # The options are at fault, not this task.
                 raise
             reasons = [line.strip() for line in str(error).splitlines() if origin in line]
             self._found.error = Failure("unsupported", "\n".join(reasons))

@@ -33,9 +33,6 @@ def check_files(texts: Texts, found: Findings) -> None:
                 f"{path} runs `{download[1]}`, so verifying needs the network. Install it in the image.",
                 certain=texts.forged,
             )
-    if task.interaction:
-        for reason in task.interaction.traps.missing:
-            found.add("static", reason)
 
 
 _DOWNLOAD = re.compile(r"^[^#\n]*?\b((?:apt-get|apt|pip3?|npm) install|apk add|uvx|uv add)\b", re.MULTILINE)

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 from termyard.engine import config
 from termyard.engine.files import is_under
@@ -42,6 +43,12 @@ class Texts:
         steps = [step.workdir_files for step in self.task.steps if step.workdir_files]
         files = self._under([self.task.environment.context, *steps])
         return {path: text for path, text in files.items() if path not in self.tests | self.solutions}
+
+    @property
+    def script_home(self) -> str:
+        """The folder of the simulated user's script."""
+        assert self.task.interaction
+        return posixpath.dirname(Path(self.task.interaction.origin).relative_to(self._folder.origin))
 
     def reference(self, step: Step) -> tuple[str, str] | None:
         """The step's script: its path in the task, and in the sandbox."""

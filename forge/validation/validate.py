@@ -51,8 +51,7 @@ async def validate(
     settings = make_settings(given | {"timeout_multiplier": timeout_multiplier, "concurrency": concurrency})
     ignore = [*log_files(log), *log_files(Path(db))]
     found = discover([os.fspath(path) for path in paths], include=include, exclude=exclude, ignore=ignore)
-    # An exec twin is the folder that exec mode runs, and so the one that the trials can speak for.
-    tasks = [task.exec_twin or task for task in found.tasks]
+    tasks = found.tasks
     at_once = max(1, min(concurrency, len(tasks)))
     settings = replace(settings, concurrency=concurrency // at_once)
     verdicts: dict[int, Validation] = {}

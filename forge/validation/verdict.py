@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from termyard.store.events import Failure
 
-CheckName = Literal["static", "all_passing", "repeat", "nop", "partial", "leak", "paths"]
+CheckName = Literal[
+    "static", "script", "coverage", "all_passing", "repeat", "nop", "partial", "leak", "paths"
+]
 
 
 class Problem(Struct, frozen=True):

@@ -1,0 +1,136 @@
+"""Whether the simulated user tells the agent all that the verifier checks."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from termyard.engine import config
+from termyard.engine.tasks.harbor_schema import Text
+from termyard.engine.tasks.script import Script, listed
+from termyard.engine.user import prose
+from termyard.forge.validation.texts import Texts, mentions
+from termyard.forge.validation.verdict import Findings, some
+from termyard.store.errors import InputError
+
+FILE = "oracle_contract.json"
+_FILE_NAME = re.compile(r"^/\w|\w\.[a-z]\w*$", re.IGNORECASE)
+
+
+class Requirement(Struct, frozen=True, kw_only=True):
+    id: Text
+    verifier_assertion: str = ""
+    """What the verifier checks, for a reader."""
+    script_refs: tuple[Text, ...] | Text
+    """Where the user says it."""
+    must_include: tuple[Text, ...] | Text
+    """Phrases that must be found there."""
+
+
+class Contract(Struct, frozen=True, kw_only=True):
+    schema_version: Any = "oracle_contract_v1"
+    instance_id: Any = None
+    source_files: tuple[Text, ...] = ()
+    requirements: tuple[Requirement, ...]
+
+
+def check_coverage(texts: Texts, script: Script, found: Findings) -> None:
+    folder = texts.task.folder
+    if untold := _untold_files(texts, script):
+        message = f"The instruction and the tests name {some(untold)}, but the user never does. Add a slice."
+        found.add("coverage", message, certain=texts.forged)
+    if (path := folder.find(texts.script_home, FILE)) is None:
+        message = f"The script has no {FILE} beside it, so nothing shows that it covers the tests. Add one."
+        found.add("coverage", message, certain=texts.forged)
+        return
+    label, warnings = folder.label(path), list[str]()
+    try:
+        contract = config.convert(
+            config.read_json(folder.content(path), label), Contract, label, warnings=warnings
+        )
+    except InputError as error:
+        found.add("coverage", str(error))
+        return
+    warnings += [
+        f"{label}: source_files[{index}] is {name!r}, which is no file of the task. Correct it."
+        for index, name in enumerate(contract.source_files)
+        if folder.resolve(name) is None
+    ]
+    for warning in warnings:
+        found.add("coverage", warning, certain=False)
+    for gap in _gaps(contract, script):
+        found.add("coverage", f"{label}: {gap}")
+
+
+def _gaps(contract: Contract, script: Script) -> Iterator[str]:
+    if not contract.requirements:
+        yield "requirements is empty. Add one for each thing that the tests check."
+    for name, count in Counter(it.id for it in contract.requirements).items():
+        if count > 1:
+            yield f"{count} requirements have the id {name[:80]!r}. Give each its own."
+    sources = _sources(script)
+    for index, requirement in enumerate(contract.requirements):
+        for gap in _unmet(requirement, sources):
+            yield f"requirements[{index}] ({requirement.id[:80]}) {gap}"
+
+
+def _unmet(requirement: Requirement, sources: Mapping[str, list[str]]) -> Iterator[str]:
+    refs, phrases = listed(requirement.script_refs), listed(requirement.must_include)
+    if not (refs and phrases):
+        yield "checks nothing. Give it both script_refs and must_include."
+    elif unknown := [ref for ref in refs if ref not in sources]:
+        yield (
+            f"refers to {unknown[0][:80]!r}, which is nothing that the user is sure to say. "
+            f"Use one of: {some(list(sources), 30)}."
+        )
+    else:
+        for phrase in phrases:
+            tellings = [[_says(text, phrase) for text in sources[ref]] for ref in refs]
+            if any(map(all, tellings)):
+                continue
+            lost = "in a slice that a probe may cancel" if any(map(any, tellings)) else "not said"
+            yield f"is not covered: {phrase[:200]!r} is {lost} ({', '.join(refs)}). Have the user say it."
+
+
+def _sources(script: Script) -> dict[str, list[str]]:
+    """What a requirement may refer to. Each is a list of texts, of which the agent is sure to hear one."""
+    said = {
+        name: [probe.say or probe.stimulus, *([probe.authorization.say] if probe.authorization else [])]
+        for name, probe in script.probes.items()
+    }
+    sources = {"opening": [script.opening.intent]}
+    for piece in script.info_slices:
+        sources[piece.id] = [piece.content, *said.get(piece.cancelled_by_probe or "", [])]
+    sure = {name: said[name] for name, probe in script.probes.items() if probe.spoken and not probe.live}
+    return sources | {
+        name: texts
+        for name, texts in (sure | ({"closing": [script.closing.intent]} if script.closing else {})).items()
+        if name not in sources
+    }
+
+
+def _says(text: str, phrase: str) -> bool:
+    """Line breaks do not matter, nor does the case of plain words. 755 is not in 7550."""
+    words = r"\s+".join(map(re.escape, phrase.split()))
+    before, after = r"(?<!\d)" * phrase.strip()[0].isdigit(), r"(?!\d)" * phrase.strip()[-1].isdigit()
+    return bool(re.search(before + words + after, text, re.IGNORECASE)) and all(
+        literal in text for literal in prose.literals(phrase)
+    )
+
+
+def _untold_files(texts: Texts, script: Script) -> list[str]:
+    """A contract may leave a requirement out. This needs none, and finds the files that such a one is about."""
+    tests = "\n".join(texts.tests.values())
+    spoken = [text for tellings in _sources(script).values() for text in tellings]
+    known = "\n".join([*spoken, *texts.given, *texts.given.values()])
+    return [
+        path
+        for path in prose.literals(texts.instruction)
+        if _FILE_NAME.search(path)
+        and path != texts.task.environment.workdir
+        and mentions(tests, name := posixpath.basename(path))
+        and not mentions(known, name)
+    ]
