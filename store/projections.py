@@ -7,7 +7,7 @@ import msgspec
 from termyard.store import events as ev
 from termyard.store.scoring import JudgingStarted, Reverified, ScoreRecorded
 
-TABLES = ("runs", "episodes", "usage", "scores", "judgings", "reverifications")
+TABLES = ("runs", "episodes", "usage", "scores", "failed_items", "judgings", "reverifications")
 PROJECTED = (
     ev.RunPlanned,
     ev.EpisodeStarted,
@@ -72,6 +72,8 @@ def _project_scoring(db: sqlite3.Connection, record: ev.Record) -> None:
                 "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (stream, seq, time, event.episode, *scorer, _json(event.value), event.reason, checks),
             )
+            if checks is not None or event.value is None:  # A scorer that gave up takes its verdicts back.
+                _list_failed_items(db, event.episode)
         case JudgingStarted():
             db.execute("INSERT INTO judgings VALUES (?, ?)", (stream, event.episode))
         case Reverified():
@@ -97,6 +99,19 @@ def _project_scoring(db: sqlite3.Connection, record: ev.Record) -> None:
                     " WHERE id = ?4 AND original IS NOT NULL AND coalesce(reverified, 0) <= ?3",
                     (event.reward, _json(event.rewards), time, event.episode),
                 )
+
+
+def _list_failed_items(db: sqlite3.Connection, episode: str) -> None:
+    """From the view, which knows the newest score however they arrived."""
+    db.execute(
+        "DELETE FROM failed_items WHERE (run, started, episode) = (SELECT run, started, id FROM episodes WHERE id = ?)",
+        (episode,),
+    )
+    db.execute(
+        "INSERT OR IGNORE INTO failed_items SELECT episode, scenario, item, run, started"
+        " FROM checks JOIN episodes ON episodes.id = episode WHERE episode = ? AND verdict = 'fail'",
+        (episode,),
+    )
 
 
 def _json(value: object) -> str:

@@ -32,7 +32,11 @@ CREATE TABLE episodes (
     status TEXT NOT NULL DEFAULT 'unfinished', end_reason TEXT, reward REAL,
     rewards TEXT NOT NULL DEFAULT '{}', error_kind TEXT, error_message TEXT, replaced_by TEXT,
     parent TEXT, purpose TEXT NOT NULL, agent_stopped TEXT, original TEXT, reverified REAL);
-CREATE INDEX episodes_by_run ON episodes (run);
+CREATE INDEX episodes_by_run ON episodes (run, started);
+CREATE INDEX episodes_by_task ON episodes (run, task, started);
+CREATE INDEX episodes_by_outcome ON episodes (run, status, reward >= 1, started);
+CREATE INDEX episodes_by_error ON episodes (run, error_kind, started) WHERE error_kind IS NOT NULL;
+CREATE INDEX episodes_that_count ON episodes (run, status, reward) WHERE replaced_by IS NULL AND purpose = 'run';
 CREATE TABLE usage (
     stream TEXT NOT NULL, role TEXT NOT NULL, calls INTEGER NOT NULL, input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL, cost_usd REAL, cache_read_tokens INTEGER NOT NULL,
@@ -42,6 +46,10 @@ CREATE TABLE scores (
     scorer TEXT NOT NULL, scorer_version TEXT NOT NULL, settings TEXT NOT NULL, value TEXT NOT NULL,
     reason TEXT NOT NULL, checks TEXT, PRIMARY KEY (stream, seq));
 CREATE INDEX scores_by_episode ON scores (episode, scorer, time, seq);
+CREATE TABLE failed_items (
+    episode TEXT NOT NULL, scenario TEXT NOT NULL, item TEXT NOT NULL, run TEXT NOT NULL,
+    started REAL NOT NULL, PRIMARY KEY (run, started, episode, scenario, item)) WITHOUT ROWID;
+CREATE INDEX failed_items_by_item ON failed_items (run, scenario, item, started);
 CREATE TABLE judgings (stream TEXT PRIMARY KEY, episode TEXT NOT NULL);
 CREATE INDEX judgings_by_episode ON judgings (episode);
 CREATE TABLE reverifications (
