@@ -80,15 +80,25 @@ def report(
 ) -> Report:
     """The analyses are made only if `solutions` is given, since they read every episode's commands."""
     found = [results for run in runs for results in read_results(log, run, original=original)]
+    groups = summarise(found, k=k, general=general)
+    if solutions:
+        groups = [
+            replace(group, analyses=_analyse(log, results, solutions))
+            for group, results in zip(groups, found, strict=True)
+        ]
+    rates = [(group, group.pass_rate) for group in groups if group.pass_rate is not None]
+    return Report(groups, benchmark.against(other, rates) if other else [], warnings(found))
+
+
+def summarise(found: Sequence[Results], *, k: Sequence[int] = (), general: bool = False) -> list[GroupReport]:
+    """Ranked, and in the order given."""
     by_name = {results.name: results for results in found}
     groups = []
     for results in found:
         twin = by_name.get(replace(results.name, mode="exec"))
         collab = collab_report(results, twin, general=general) if results.name.mode == "collab" else None
-        group = _summarise(results, k or _usual_k(results.plan.attempts), collab)
-        groups.append(replace(group, analyses=_analyse(log, results, solutions)) if solutions else group)
-    rates = [(group, group.pass_rate) for group in groups if group.pass_rate is not None]
-    return Report(_ranked(groups), benchmark.against(other, rates) if other else [], _warnings(found))
+        groups.append(_summarise(results, k or _usual_k(results.plan.attempts), collab))
+    return _ranked(groups)
 
 
 def _summarise(results: Results, ks: Sequence[int], collab: CollabReport | None) -> GroupReport:
@@ -148,12 +158,12 @@ def _ranked(groups: Sequence[GroupReport]) -> list[GroupReport]:
     return [group if group.pass_rate is None else replace(group, rank=rank(group)) for group in groups]
 
 
-def _warnings(found: Sequence[Results]) -> list[str]:
+def warnings(found: Sequence[Results]) -> list[str]:
     """Ranks mean little across different tasks."""
     firsts: dict[str, Results] = {}
-    warnings = []
+    caveats = []
     for results in found:
         first = firsts.setdefault(results.name.mode, results)
         if first.name.run != results.name.run:
-            warnings += task_caveats(first, results, (first.name.run, results.name.run))
-    return list(dict.fromkeys(warnings))
+            caveats += task_caveats(first, results, (first.name.run, results.name.run))
+    return list(dict.fromkeys(caveats))

@@ -1,7 +1,6 @@
 """Printing. Whatever an agent or a task wrote is untrusted, so no control character of theirs gets through."""
 
 import io
-import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -9,15 +8,15 @@ from typing import TextIO
 
 import msgspec
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from termyard.scorers.tables import CONTROLS
+from termyard.scorers.tables import dollars as dollars
+from termyard.scorers.tables import duration as duration
+from termyard.scorers.tables import harmless as harmless
+from termyard.scorers.tables import shorten as shorten
 
 for _stream in (sys.stdout, sys.stderr):
     if isinstance(_stream, io.TextIOWrapper):
         _stream.reconfigure(errors="backslashreplace")
-
-
-def harmless(text: str) -> str:
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def write(text: str = "", stream: TextIO | None = None) -> None:
@@ -30,8 +29,10 @@ def say(text: str = "") -> None:
 
 
 def write_json(value: object) -> None:
+    """JSON lets some control characters stand as they are, and this too may go to a terminal."""
+    document = msgspec.json.format(msgspec.json.encode(value)).decode()
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    sys.stdout.buffer.write(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", document).encode() + b"\n")
 
 
 def write_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -48,18 +49,3 @@ def write_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     )
     for *first, last in cells:
         write("  ".join([*map(str.ljust, first, widths), shorten(last, room)]).rstrip())
-
-
-def shorten(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."
-
-
-def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

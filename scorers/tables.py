@@ -1,0 +1,66 @@
+"""Tables and numbers in words, the same in a terminal and on a page."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+"""The characters that steer a terminal, break a line behind our back, or turn text around."""
+_Span = tuple[float, float]
+
+
+@dataclass
+class Section:
+    title: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def table(self) -> list[Sequence[object]]:
+        """The header and the rows, without the columns that have nothing in them."""
+        columns = zip(self.header, *self.rows, strict=True)
+        return list(zip(*(it for it in columns if any(cell is not None for cell in it[1:])), strict=True))
+
+
+def harmless(text: str) -> str:
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def span(limits: _Span | None) -> str | None:
+    return limits and f"{limits[0] * 100:.0f}-{limits[1]:.0%}"
+
+
+def points(change: float | None) -> str | None:
+    return None if change is None else f"{change * 100:+z.1f}"
+
+
+def points_span(limits: _Span | None) -> str | None:
+    return limits and f"{points(limits[0])} to {points(limits[1])}"
+
+
+def number(value: float | None) -> str | None:
+    return None if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def number_span(limits: _Span | None) -> str | None:
+    return limits and f"{number(limits[0])} to {number(limits[1])}"
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -1,0 +1,1 @@
+"""The web viewer, and the report as one HTML file."""
