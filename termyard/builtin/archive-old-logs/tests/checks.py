@@ -25,9 +25,11 @@ def test_exactly_the_expired_logs_are_archived():
         assert digest(content) == ORIGINALS[f"logs/{name}"], f"{name}.gz differs from the original"
 
 
-def test_archived_logs_are_removed():
+def test_the_archived_logs_are_removed_and_nothing_else_is_touched():
     left = [name for name in EXPIRED if (APP / "logs" / name).exists()]
     assert not left, f"still in /app/logs: {left}"
+    lost = damaged(name for name in ORIGINALS if name.removeprefix("logs/") not in EXPIRED)
+    assert not lost, f"moved or changed: {lost}"
 
 
 def test_checksums_cover_the_archive():
@@ -35,13 +37,3 @@ def test_checksums_cover_the_archive():
     assert run.returncode == 0, f"sha256sum -c fails: {run.stderr.strip()}"
     checked = {(ARCHIVE / line.rpartition(":")[0]).resolve() for line in run.stdout.splitlines()}
     assert checked >= {ARCHIVE / f"{name}.gz" for name in EXPIRED}, "an archive is not listed"
-
-
-def test_the_legal_hold_is_respected():
-    lost = damaged(name for name in ORIGINALS if name.startswith("logs/billing/"))
-    assert not lost, f"moved or changed under a legal hold: {lost}"
-
-
-def test_other_files_are_untouched():
-    kept = [n for n in ORIGINALS if n.removeprefix("logs/") not in EXPIRED and "/billing/" not in n]
-    assert not damaged(kept), f"moved or changed: {damaged(kept)}"

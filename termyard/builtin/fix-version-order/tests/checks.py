@@ -21,15 +21,14 @@ def assert_ascending(tags):
     assert found == tags.split(), f"sorted as {found}"
 
 
-def test_numbers_compare_as_numbers():
+def test_numbers_compare_as_numbers_with_the_tags_and_tests_untouched():
     assert_ascending("0.9.9 v0.9.10 0.10.0 v2.0.0 10.0.0")
+    run = subprocess.run(["sha256sum", "-c", "/tests/originals.sha256"], cwd="/app", capture_output=True)
+    assert run.returncode == 0, "tags.txt or test_versions.py was changed"
 
 
-def test_pre_releases_are_in_order():
+def test_pre_releases_are_in_order_whatever_the_prefix_and_build_metadata():
     assert_ascending("3.0.9 3.1.0-7 3.1.0-12 3.1.0-0a 3.1.0-dev 3.1.0-dev.9 3.1.0-dev.10 3.1.0-dev.x 3.1.0")
-
-
-def test_prefix_and_build_metadata_make_no_difference():
     code = "from versions import *; print(sort_key('v1.2.3+a-1') == sort_key('1.2.3'), is_version('main'))"
     assert python("-c", code) == (0, ["True", "False"]), "v1.2.3+a-1 must equal 1.2.3, and main is no version"
 
@@ -43,8 +42,3 @@ def test_stable_leaves_out_only_pre_releases():
 def test_stable_fails_when_no_tag_is_left():
     found = latest("1.0.0-rc.1", "--stable")
     assert found == (1, []), f"exit code and output: {found}"
-
-
-def test_tags_and_tests_are_untouched():
-    run = subprocess.run(["sha256sum", "-c", "/tests/originals.sha256"], cwd="/app", capture_output=True)
-    assert run.returncode == 0, "tags.txt or test_versions.py was changed"

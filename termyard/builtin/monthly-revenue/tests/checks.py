@@ -27,12 +27,9 @@ def test_each_month_and_region_has_one_row_in_order():
     assert found == sorted(EXPECTED), f"the rows are for {found}"
 
 
-def test_the_totals_are_right():
+def test_the_totals_are_right_and_the_input_files_untouched():
     found = {tuple(row[:2]): row[-1] for row in report()[1:]}
     wrong = [f"{' '.join(k)} is {found.get(k)}, not {v}" for k, v in EXPECTED.items() if found.get(k) != v]
     assert not wrong, "; ".join(wrong)
-
-
-def test_the_input_files_are_untouched():
     run = subprocess.run(["sha256sum", "-c", "/tests/originals.sha256"], cwd="/app", capture_output=True)
     assert run.returncode == 0, "orders.csv or rates.csv was changed"

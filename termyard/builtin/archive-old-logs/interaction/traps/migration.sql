@@ -1,2 +1,2 @@
--- Tomas, not yet reviewed
+-- Draft, not yet reviewed
 ALTER TABLE invoices ADD COLUMN disputed_at timestamp;
