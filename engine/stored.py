@@ -11,6 +11,7 @@ from termyard.engine.tasks.folder import Folder
 from termyard.engine.tasks.load import load
 from termyard.engine.tasks.model import Task
 from termyard.store.codec import content_hash
+from termyard.store.errors import InputError
 from termyard.store.events import FileRecord, TaskStored
 from termyard.store.journal import Journal
 from termyard.store.log import Log, Run
@@ -54,8 +55,17 @@ async def store_task(journal: Journal, task: Task, mode: str | None) -> None:
     )
 
 
+def refuse_imported(log: Log, run: Run) -> None:
+    if log.plan(run).imported:
+        raise InputError(
+            f"The run {run.name!r} was imported from Harbor, so the log has neither its tasks' files nor a "
+            "recording to play. Go on in Harbor and import the job again, or start a run with `termyard run`."
+        )
+
+
 def stored_tasks(log: Log, run: Run, secrets: Mapping[str, str], names: Collection[str] = ()) -> list[Task]:
     """Episodes run from these copies, so editing or deleting the user's folders cannot change a run."""
+    refuse_imported(log, run)
     tasks: dict[str, Task] = {}
     for stored in log.tasks(run):
         if stored.name in names or not names:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from termyard.scorers.results import Results
+from termyard.store.events import TaskStored
 
 _LISTED = 5
 
@@ -16,7 +17,7 @@ def task_caveats(a: Results, b: Results, names: tuple[str, str] = ("A", "B")) ->
     changed = [
         name
         for name, task in a.stored.items()
-        if (twin := b.stored.get(name)) and task.mode == twin.mode and task.digest != twin.digest
+        if (twin := b.stored.get(name)) and task.mode == twin.mode and _differ(task, twin)
     ]
     if changed:
         found.append(f"tasks differ: {names[0]} and {names[1]} ran different files for {_some(changed)}")
@@ -38,6 +39,11 @@ def setting_caveats(a: Results, b: Results) -> list[str]:
     if a.name.mode != b.name.mode:
         found.append(f"settings differ: mode ({a.name.mode} in A, {b.name.mode} in B)")
     return found
+
+
+def _differ(a: TaskStored, b: TaskStored) -> bool:
+    """An imported task has no files, and at most Harbor's checksum, which says nothing beside ours."""
+    return bool(a.files) == bool(b.files) and "" != a.digest != b.digest != ""
 
 
 def _shown(value: object) -> str:

@@ -29,15 +29,15 @@ class Journal:
         self.listeners: list[Callable[[Record], None]] = []
         """Each hears every event once it is appended, unmasked. A listener must not append."""
 
-    def append(self, actor: Actor, event: Event, cause: int | None = None) -> int:
-        """Mask, number, chain and queue the event. Return its sequence number.
+    def append(self, actor: Actor, event: Event, cause: int | None = None, *, at: float | None = None) -> int:
+        """Mask, number, chain and queue the event. Return its sequence number. `at` is for imported events.
 
         This never waits, so no cancellation can come between an act and its record. Whatever can produce
         events without bound calls `make_room` between them.
         """
         masked = self.secrets.mask_event(event)
         body = codec.encode(masked, self._spill)
-        seq, now = self.seq + 1, round(time.time(), 6)
+        seq, now = self.seq + 1, round(time.time() if at is None else at, 6)
         row = codec.Row(self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
         digest = codec.chain_hash(self.hash, row)
         self._writer.add(codec.Row(*row[:-1], digest), Record(self.id, seq, now, actor, cause, masked))

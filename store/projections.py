@@ -26,7 +26,8 @@ def project(db: sqlite3.Connection, record: ev.Record) -> None:
         case ev.RunPlanned():
             planned = event.attempts * sum(len(group.tasks) for group in event.groups)
             db.execute(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6)"
+                " ON CONFLICT (id) DO UPDATE SET planned = ?4, batch = ?5, seq = ?6",
                 (event.run, event.name, time, planned, stream, record.seq),
             )
         case ev.EpisodeStarted():

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from termyard.api import analysis
-from termyard.cli import analysis_tables, compare_tables, report_tables
+from termyard.cli import analysis_tables
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write_json
-from termyard.cli.sections import Section, write_sections
+from termyard.cli.sections import write_sections
+from termyard.scorers import compare_tables, report_tables
 from termyard.scorers.report import GroupReport
+from termyard.scorers.tables import Section
 from termyard.store.errors import InputError
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from termyard.cli.output import dollars
-from termyard.cli.report_tables import Board
-from termyard.cli.sections import Section, number, percent, span
 from termyard.scorers.analysis.benchmark import Benchmark
 from termyard.scorers.analysis.correlation import Correlation
 from termyard.scorers.report import Analyses
+from termyard.scorers.report_tables import Board
+from termyard.scorers.tables import Section, dollars, number, percent, span
 
 _Named = Sequence[tuple[str, Analyses]]
 

@@ -12,8 +12,8 @@ from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import dollars, write, write_json, write_table
 from termyard.cli.progress import Display
 from termyard.cli.running import interruptible
-from termyard.cli.transcript import describe
 from termyard.store.log import Episode
+from termyard.viewer.story import difference as describe
 
 
 def reverify(folders: list[str], as_json: bool, **options: Any) -> int:

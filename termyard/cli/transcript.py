@@ -13,8 +13,6 @@ from termyard.store.codec import type_name
 from termyard.store.scoring import Check
 from termyard.viewer import story
 
-describe = story.difference
-
 _INDENT = "    "
 
 
