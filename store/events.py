@@ -144,6 +144,8 @@ class Event(Struct, frozen=True, tag_field="type"):
 class BatchStarted(Event, frozen=True, tag="batch.started"):
     run: str
     engine_version: str
+    shard: str | None = None
+    """`I/N`, if it works on that part of the run only."""
 
 
 class TaskStored(Event, frozen=True, tag="task.stored"):
@@ -182,6 +184,13 @@ class EpisodeSealed(Event, frozen=True, tag="episode.sealed"):
 
     episode: str
     hash: str
+
+
+class EpisodeChosen(Event, frozen=True, tag="episode.chosen"):
+    """A merge brought several tries at one planned episode together. This is the one that counts."""
+
+    episode: str
+    replaces: tuple[str, ...]
 
 
 class BatchEnded(Event, frozen=True, tag="batch.ended"):

@@ -14,6 +14,7 @@ PROJECTED = (
     ev.ModelReplied,
     ev.AgentStopped,
     ev.EpisodeFinished,
+    ev.EpisodeChosen,
     ScoreRecorded,
     JudgingStarted,
     Reverified,
@@ -27,7 +28,7 @@ def project(db: sqlite3.Connection, record: ev.Record) -> None:
             planned = event.attempts * sum(len(group.tasks) for group in event.groups)
             db.execute(
                 "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6)"
-                " ON CONFLICT (id) DO UPDATE SET planned = ?4, batch = ?5, seq = ?6",
+                " ON CONFLICT (id) DO UPDATE SET planned = ?4, batch = ?5, seq = ?6 WHERE ?4 >= planned",
                 (event.run, event.name, time, planned, stream, record.seq),
             )
         case ev.EpisodeStarted():
@@ -39,6 +40,11 @@ def project(db: sqlite3.Connection, record: ev.Record) -> None:
             )
             if event.replaces:
                 db.execute("UPDATE episodes SET replaced_by = ? WHERE id = ?", (stream, event.replaces))
+        case ev.EpisodeChosen():
+            db.executemany(
+                "UPDATE episodes SET replaced_by = nullif(?, id) WHERE id = ?",
+                [(event.episode, other) for other in (event.episode, *event.replaces)],
+            )
         case ev.ModelReplied():
             # An unknown cost is NULL, and stays NULL whatever is added to it.
             db.execute(

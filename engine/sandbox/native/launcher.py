@@ -25,6 +25,7 @@ def main(descriptor: int, scratch: str) -> NoReturn:
     os.umask(0o022)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Ray blocks SIGINT in all that it starts.
     try:
         linux.unshare(linux.NEWUSER | linux.NEWNS | linux.NEWPID)
         engine.send(b"ok")
