@@ -7,7 +7,7 @@ class's `version` and adds a step to `codec.UPCASTS`.
 import os
 from typing import Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 PASS = 1.0
 """The lowest reward that counts as a pass."""
@@ -446,3 +446,8 @@ class Record(Struct, frozen=True):
     actor: Actor
     cause: int | None
     event: Event
+
+    def flat(self) -> dict[str, Any]:
+        """As JSON shows it: the event's own fields beside its place."""
+        place = {"seq": self.seq, "time": self.time, "actor": self.actor, "cause": self.cause}
+        return place | dict(to_builtins(self.event))

@@ -21,7 +21,7 @@ from termyard.engine.run.plan import make_plan
 from termyard.engine.run.progress import Observer
 from termyard.engine.run.scheduler import in_parallel
 from termyard.engine.sandbox.backends import open_backends
-from termyard.engine.stored import store_task, stored_tasks
+from termyard.engine.stored import refuse_imported, store_task, stored_tasks
 from termyard.engine.tasks.load import Found, discover
 from termyard.engine.tasks.model import Task
 from termyard.store import events as ev
@@ -117,7 +117,7 @@ async def reverify(
 ) -> None:
     """`tell` hears each episode's verdict, or why it was left alone. With `replay`, those that need it get one."""
     with Log(db) as log:
-        run = log.run(name)
+        refuse_imported(log, run := log.run(name))
         episodes = log.episodes(run)
         today = _todays(tasks, db, {episode.task for episode in episodes})
         names = {task.name for task in today}
@@ -219,7 +219,8 @@ def _start_of(records: Sequence[ev.Record]) -> ev.EpisodeStarted:
 
 
 def _run_of(log: Log, records: Sequence[ev.Record]) -> Run:
-    return log.runs("WHERE r.id = ?", _start_of(records).run)[0]
+    refuse_imported(log, run := log.runs("WHERE r.id = ?", _start_of(records).run)[0])
+    return run
 
 
 def _last_message(records: Sequence[ev.Record]) -> int:

@@ -1,0 +1,74 @@
+"""The parts of ATIF, Harbor's format for trajectories, that we write and read."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Json = dict[str, Any]
+Tokens = Annotated[int, Meta(ge=0, le=10**15)]
+
+
+class Part(Struct):
+    type: str
+    text: str | None = None
+
+
+Content = str | list[Part] | None
+
+
+class Call(Struct):
+    tool_call_id: str
+    function_name: str
+    arguments: Json
+
+
+class Result(Struct, omit_defaults=True):
+    source_call_id: str | None = None
+    content: Content = None
+    extra: Json | None = None
+
+
+class Observation(Struct):
+    results: list[Result]
+
+
+class Metrics(Struct, omit_defaults=True):
+    prompt_tokens: Tokens | None = None
+    completion_tokens: Tokens | None = None
+    cached_tokens: Tokens | None = None
+    cost_usd: float | None = None
+
+
+class Step(Struct, omit_defaults=True):
+    step_id: int
+    source: Literal["system", "user", "agent"]
+    message: Content
+    timestamp: str | None = None
+    model_name: str | None = None
+    tool_calls: list[Call] | None = None
+    observation: Observation | None = None
+    metrics: Metrics | None = None
+    is_copied_context: bool | None = None
+    llm_call_count: int | None = None
+    extra: Json | None = None
+
+    @property
+    def results(self) -> list[Result]:
+        return self.observation.results if self.observation else []
+
+
+class Trajectory(Struct, omit_defaults=True, kw_only=True):
+    schema_version: str | None = None
+    session_id: str | None = None
+    agent: Json
+    steps: list[Step]
+    final_metrics: Json | None = None
+    continued_trajectory_ref: str | None = None
+    extra: Json | None = None
+
+
+def text_of(content: Content) -> str:
+    """An image or a sound is named in brackets."""
+    if isinstance(content, list):
+        return "\n".join(f"[{part.type}]" if part.text is None else part.text for part in content)
+    return content or ""
