@@ -1,4 +1,4 @@
-"""The command that scores a run again."""
+"""The commands that score a run again, and check a judge."""
 
 import argparse
 
@@ -6,6 +6,11 @@ from termyard.cli.syntax import LATEST_RUN, Commands
 
 
 def declare(commands: Commands) -> None:
+    _score(commands)
+    _calibrate(commands)
+
+
+def _score(commands: Commands) -> None:
     add = commands.add("scoring.score", "score a run again, from the log alone").add_argument
     add("run", **LATEST_RUN)
     add(
@@ -36,3 +41,16 @@ def declare(commands: Commands) -> None:
         help="also judge the six scenarios that have no probe",
     )
     add("-n", "--concurrency", type=int, metavar="N", help="episodes before the judge at once (default: 16)")
+
+
+def _calibrate(commands: Commands) -> None:
+    add = commands.add(
+        "calibration.calibrate", "check a judge against episodes with known verdicts"
+    ).add_argument
+    add("--judge-model", metavar="MODEL", required=True, help="provider/name")
+    add("--votes", type=int, metavar="N", help="ask the judge N times, and take the majority")
+    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add("--max-cost", type=float, metavar="USD", help="start no call once this much is spent")
+    add("-n", "--concurrency", type=int, metavar="N", help="episodes before the judge at once (default: 4)")
+    add("--sandbox", type=str.lower, choices=["docker", "native"], help="default: native, where it works")
+    add("--image", metavar="NAME|host", help="play the episodes in this image")
