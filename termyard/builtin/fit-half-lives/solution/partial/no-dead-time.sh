@@ -1,0 +1,3 @@
+#!/bin/bash
+# Skips the correction for dead time.
+sed 's/(live - counts \* tau)/live/' /solution/solve.sh | bash
