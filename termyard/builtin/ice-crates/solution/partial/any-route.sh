@@ -1,0 +1,3 @@
+#!/bin/bash
+# Searches depth first, so the route is not the shortest.
+sed 's/popleft/pop/' /solution/solve.sh | bash
