@@ -1,0 +1,3 @@
+#!/bin/bash
+# Misses the rotated log.
+sed 's/access.log[*]/access.log/' /solution/solve.sh | bash
