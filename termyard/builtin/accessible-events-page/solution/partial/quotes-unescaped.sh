@@ -1,0 +1,3 @@
+#!/bin/bash
+# Escapes for text, but not for attributes.
+sed 's/escape(text)/escape(text, quote=False)/' /solution/solve.sh | bash
