@@ -256,6 +256,15 @@ def test_a_job_that_has_grown_adds_only_what_is_new(job, locked):
     assert job.counts() == (4, 4, 0)
 
 
+def test_a_job_that_has_lost_its_plan_still_takes_new_tasks(job):
+    job.lock("a", "b", "c")
+    job.trial("a")
+    job.load()
+    (job.folder / "lock.json").unlink()
+    job.trial("d")
+    assert (job.load().added, job.counts()) == (1, (4, 2, 0))
+
+
 def test_a_trial_that_harbor_ran_again_replaces_the_one_that_it_deleted(job):
     job.lock("a", "a")
     kept, failed = job.trial("a", 0), job.trial("a", None, "ApiError")

@@ -100,6 +100,10 @@ class _Import:
 
     def _plan(self) -> ev.RunPlanned:
         planned, tasks = self._job.planned | self._held, defaultdict(list)
+        if self._run and max(planned.values()) * len(planned) < self._run.planned:  # A plan never shrinks.
+            old = self._log.plan(self._run)
+            slots = (Slot(it.harness, it.model, task) for it in old.groups for task in it.tasks)
+            planned |= Counter(dict.fromkeys(slots, old.attempts))
         for slot in planned:
             tasks[slot.harness, slot.model].append(slot.task)
         groups = [ev.Group(*agent, "exec", tuple(sorted(own))) for agent, own in tasks.items()]
