@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -83,20 +83,24 @@ def _model_call(
 
 
 def _shares(metrics: list[Metrics], total: ev.Usage | None) -> list[ev.Usage]:
-    """What the steps do not account for, such as a sub-agent's calls, goes to the last of them."""
-    own = [
-        ev.Usage(it.prompt_tokens or 0, it.completion_tokens or 0, it.cost_usd, it.cached_tokens or 0)
-        for it in metrics
-    ]
-    if total is None or not own:
-        return own
-    left, shares = msgspec.structs.astuple(total), []
-    for usage in own[:-1]:
-        parts = zip(msgspec.structs.astuple(usage), left, strict=True)
-        share = [part if rest is None else min(part or 0, rest) for part, rest in parts]
-        left = tuple(None if rest is None else rest - part for part, rest in zip(share, left, strict=True))
-        shares.append(ev.Usage(*share))
-    return [*shares, ev.Usage(*left[:2], own[-1].cost_usd if total.cost_usd is None else left[2], *left[3:])]
+    columns = (
+        _fitted([it.prompt_tokens or 0 for it in metrics], total and total.input_tokens),
+        _fitted([it.completion_tokens or 0 for it in metrics], total and total.output_tokens),
+        _fitted([it.cost_usd for it in metrics], total and total.cost_usd),
+        _fitted([it.cached_tokens or 0 for it in metrics], total and total.cache_read_tokens),
+    )
+    return [ev.Usage(*row) for row in zip(*columns, strict=True)]
+
+
+def _fitted(parts: list[Any], total: Any) -> list[Any]:
+    """Make numbers add up to a known total. What they lack, such as a sub-agent's share, goes to the last."""
+    if total is None or not parts:
+        return parts
+    fitted = []
+    for part in parts[:-1]:
+        fitted.append(min(part or 0, total))
+        total -= fitted[-1]
+    return [*fitted, total]
 
 
 def _calls(step: Step) -> tuple[ev.ToolCall, ...]:

@@ -71,7 +71,7 @@ class TrialReader:
 
     def _verifier(self, stage: Stage, folder: Path) -> None:
         if stage.verifier or stage.verifier_result:
-            self._draft.move_to(stage.verifier and stage.verifier.finished_at)
+            self._draft.move_to((stage.verifier or Span()).finished_at)
             capture = Capture()
             capture.add(self._read(folder / "test-stdout.txt"))
             paths = sorted(folder.glob("*ctrf*.json")) if os.path.isdir(folder) else []

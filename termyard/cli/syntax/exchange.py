@@ -1,6 +1,6 @@
 """The commands that take runs out of a log, and into one."""
 
-from termyard.cli.syntax import EPISODE_ID, LATEST_RUN, Commands
+from termyard.cli.syntax import LATEST_RUN, Commands
 
 FORMATS = ("csv", "jsonl", "parquet", "atif", "cast", "html")
 
@@ -16,7 +16,7 @@ def declare(commands: Commands) -> None:
         help="a table, trajectories, terminal recordings or a report",
     )
     add("--out", required=True, metavar="PATH", help="a file; for a run as atif or cast, a folder")
-    add("--episode", **EPISODE_ID | {"help": "only this one: its id, or the start of it"})
+    add("--episode", metavar="EPISODE", help="only this one: its id, or the start of it")
     add("--events", action="store_true", help="with jsonl: add each episode's events")
 
     add = commands.add("exchange.import_", "make a run of a job that Harbor ran").add_argument
