@@ -48,9 +48,9 @@ def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def chain_hash(previous: str, row: Row) -> str:
-    """Hash every other column of the row together with the hash of the row before it."""
-    return content_hash(msgspec.json.encode((previous, *row[:-2])) + row.body.encode())
+def chain_hash(previous: str, row: tuple[Any, ...]) -> str:
+    """Hash a row's columns up to its body, together with the hash of the row before it."""
+    return hashlib.sha256(msgspec.json.encode((previous, *row[:7])) + row[7].encode()).hexdigest()
 
 
 def encode(event: Event, keep: Callable[[bytes], str]) -> str:

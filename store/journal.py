@@ -37,10 +37,10 @@ class Journal:
         """
         masked = self.secrets.mask_event(event)
         body = codec.encode(masked, self._spill)
-        seq, now = self.seq + 1, round(time.time() if at is None else at, 6)
-        row = codec.Row(self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
+        seq, now = self.seq + 1, round((time.time() if at is None else at) * 1e6) / 1e6
+        row = (self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
         digest = codec.chain_hash(self.hash, row)
-        self._writer.add(codec.Row(*row[:-1], digest), Record(self.id, seq, now, actor, cause, masked))
+        self._writer.add(row, digest, masked)
         self.seq, self.hash = seq, digest
         for listener in self.listeners:
             listener(Record(self.id, seq, now, actor, cause, event))

@@ -34,10 +34,11 @@ class Secrets:
         # Longest first, so that a secret which contains another is masked whole.
         self._pairs = sorted(pairs, key=lambda pair: -len(pair[0]))
         self._pattern = re.compile(b"|".join(b"(%s)" % _pattern(value) for value, _ in self._pairs))
+        self._flat = [_unbroken(value) for value, _ in self._pairs]
         self._longest = 3 * max((len(value) for value, _ in self._pairs), default=0)
 
     def mask(self, data: bytes) -> bytes:
-        if not self._pairs:
+        if not (self._pairs and self._may_be_in(data)):
             return data
         return self._pattern.sub(lambda match: self._pairs[(match.lastindex or 1) - 1][1], data)
 
@@ -46,8 +47,12 @@ class Secrets:
         return self.mask(_bytes(text)).decode(errors="replace")
 
     def mask_event(self, event: E) -> E:
-        if not self._pairs and _encodable(event):
-            return event
+        try:
+            # Unlike JSON, MessagePack holds text and bytes as they are, so one search covers every field.
+            if not self._may_be_in(msgspec.msgpack.encode(event)):
+                return event
+        except (UnicodeEncodeError, OverflowError):
+            pass
         masked: E = self._walk(event)
         return masked
 
@@ -55,8 +60,7 @@ class Secrets:
         """How much of a stream can be masked now. The rest may be the start of a secret."""
         cut = len(data)
         tail = max(0, cut - self._longest)
-        for value, _ in self._pairs:
-            flat = _unbroken(value)
+        for (value, _), flat in zip(self._pairs, self._flat, strict=True):
             for first in {value[:1], flat[:1] or value[:1]}:
                 start = data.find(first, tail)
                 while start != -1 and not flat.startswith(_unbroken(data[start:])):
@@ -68,6 +72,14 @@ class Secrets:
                 if match.start() < cut < match.end():
                     return match.start()
         return cut
+
+    def _may_be_in(self, data: bytes) -> bool:
+        """Far quicker than the pattern, and never wrong when it says no."""
+        find = _unbroken(data).find
+        for flat in self._flat:  # noqa: SIM110  This runs for every event, and `any` takes twice as long.
+            if find(flat) >= 0:
+                return True
+        return False
 
     def _walk(self, value: Any, shape: type | None = None) -> Any:
         """`shape` is the TypedDict that the dicts within follow, if any."""
@@ -143,11 +155,3 @@ def _pattern(value: bytes) -> bytes:
     # The exact form first, so that line ends around it are part of what `reveal` puts back.
     exact = b"" if value == value.strip(b"\r\n") else re.escape(value) + b"|"
     return exact + wrapped + re.escape(bytes(last))
-
-
-def _encodable(event: Event) -> bool:
-    try:
-        msgspec.json.encode(event)
-    except UnicodeEncodeError:
-        return False
-    return True

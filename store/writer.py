@@ -1,52 +1,63 @@
 """The one writer: it gathers rows from every episode and commits them in groups, off the event loop."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import anyio
-import anyio.to_thread
 import zstandard
 
 from termyard.store import schema
 from termyard.store.codec import Row
 from termyard.store.errors import LogError, first_error
-from termyard.store.events import Record
+from termyard.store.events import Event, Record
 from termyard.store.projections import PROJECTED, project
 
 COMMIT_DELAY_SEC = 0.05
 QUEUE_BYTES = 8 << 20
 """Whoever queues more than this waits for the commit."""
-_ROWS_PER_STATEMENT = 500
+_COLUMNS = len(Row._fields)
+_PROJECTED = frozenset(PROJECTED)
 
 
 @dataclass
 class _Group:
-    rows: list[Row] = field(default_factory=list)
+    values: list[object] = field(default_factory=list)
+    """The columns of its rows, one row after another."""
     projected: list[Record] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
     size: int = 0
-    begun: anyio.Event = field(default_factory=anyio.Event)
-    urgent: anyio.Event = field(default_factory=anyio.Event)
-    done: anyio.Event = field(default_factory=anyio.Event)
+    timer: asyncio.TimerHandle | None = None
+    due: bool = False
+    done: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Writer:
+    """It runs on callbacks, which no cancellation stops: episodes that are cancelled still record their end."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db = schema.connect(path, create=True)
         self._db.execute("PRAGMA synchronous = FULL")
+        self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
         self._group = _Group()
+        self._writing = False
         self._failure: LogError | None = None
         self._compressor = zstandard.ZstdCompressor()
 
-    def add(self, row: Row, record: Record) -> None:
-        group = self._open_group(len(row.body) + 200)
-        group.rows.append(row)
-        if isinstance(record.event, PROJECTED):
-            group.projected.append(record)
+    def add(self, row: tuple[Any, ...], digest: str, event: Event) -> None:
+        """`row` holds the columns of a `Row`, up to its hash."""
+        stream, seq, time, actor, name, version, cause, body = row
+        group = self._open_group(len(body) + 200)
+        # The sqlite3 module is five times slower to bind None than a number, and no event is number 0.
+        group.values += (stream, seq, time, actor, name, version, cause or 0, body, digest)
+        if type(event) in _PROJECTED:
+            group.projected.append(Record(stream, seq, time, actor, cause, event))
 
     def add_blob(self, digest: str, data: bytes) -> None:
         self._open_group(len(data)).blobs[digest] = data
@@ -59,75 +70,81 @@ class Writer:
     async def commit(self) -> None:
         """Return once all that was added so far is on disk."""
         group = self._open_group(0)
-        group.urgent.set()
+        self._hurry()
         await group.done.wait()
         if self._failure:
             raise self._failure
 
     def close(self) -> None:
+        self._failure = self._failure or LogError(f"{self.path} was closed.")
+        self._thread.shutdown()
         self._db.close()
 
     def _open_group(self, size: int) -> _Group:
         if self._failure:
             raise self._failure
-        self._group.size += size
-        self._group.begun.set()
-        return self._group
+        group = self._group
+        group.size += size
+        if group.timer is None:
+            group.timer = self._loop.call_later(COMMIT_DELAY_SEC, self._hurry)
+        return group
 
-    async def _commit_groups(self, scope: anyio.CancelScope) -> None:
-        own_thread = anyio.CapacityLimiter(1)
-        with scope:
-            while not self._failure:
-                group = self._group
-                await group.begun.wait()
-                with anyio.move_on_after(COMMIT_DELAY_SEC):
-                    await group.urgent.wait()
-                self._group = _Group()
-                try:
-                    await anyio.to_thread.run_sync(self._write, group, limiter=own_thread)
-                except Exception as error:
-                    # Nothing more is written, or the chains would have gaps. Whoever waits must hear of it.
-                    self._failure = error if isinstance(error, LogError) else self._unforeseen(error)
-                    self._group.done.set()
-                group.done.set()
+    def _hurry(self) -> None:
+        """Write the open group now, or as soon as the one before it is done."""
+        group = self._group
+        group.due = True
+        if group.timer:
+            group.timer.cancel()
+        if self._failure:  # Nothing more is written, or the chains would have gaps.
+            group.done.set()
+        elif not self._writing:
+            self._group, self._writing = _Group(), True
+            writing = self._loop.run_in_executor(self._thread, self._write, group)
+            writing.add_done_callback(partial(self._written, group))
 
-    def _unforeseen(self, cause: Exception) -> LogError:
+    def _written(self, group: _Group, writing: asyncio.Future[None]) -> None:
+        if error := writing.exception():
+            self._failure = error if isinstance(error, LogError) else self._unforeseen(error)
+        self._writing = False
+        group.done.set()
+        if self._group.due:
+            self._hurry()
+
+    def _unforeseen(self, cause: BaseException) -> LogError:
         error = LogError(f"{self.path}: an event could not be stored ({cause!r}). Run `termyard resume`.")
         error.__cause__ = cause
         return error
 
     def _write(self, group: _Group) -> None:
-        db = self._db
+        db, values, start = self._db, group.values, 0
         with schema.named_errors(self.path), schema.transaction(db):
             for digest, data in group.blobs.items():
                 if not db.execute("SELECT 1 FROM blobs WHERE hash = ?", (digest,)).fetchone():
                     packed = self._compressor.compress(data)
                     db.execute("INSERT INTO blobs VALUES (?, ?, ?)", (digest, len(data), packed))
-            # One statement for many rows: each step gives up the GIL, and a busy loop is slow to return it.
-            for start in range(0, len(group.rows), _ROWS_PER_STATEMENT):
-                rows = group.rows[start : start + _ROWS_PER_STATEMENT]
-                values = ",".join(["(NULL,?,?,?,?,?,?,?,?,?)"] * len(rows))
-                db.execute(f"INSERT INTO events VALUES {values}", list(chain.from_iterable(rows)))
+            # Many rows to a statement, since each gives up the GIL and a busy loop is slow to return it. Few
+            # lengths of statement, since compiling one costs more than running it.
+            while left := (len(values) - start) // _COLUMNS:
+                rows = left if left < 32 else min(left, 256) // 32 * 32
+                db.execute(_insertion(rows), values[start : (start := start + rows * _COLUMNS)])
             for record in group.projected:
                 project(db, record)
+
+
+@cache
+def _insertion(rows: int) -> str:
+    """The whole transaction is undone after a failure, so OR FAIL spares each statement a journal of its own."""
+    return "INSERT OR FAIL INTO events VALUES " + ",".join(["(NULL,?,?,?,?,?,?,nullif(?,0),?,?)"] * rows)
 
 
 @asynccontextmanager
 async def open_writer(path: Path) -> AsyncIterator[Writer]:
     """All that was added is committed on the way out, also after an error or a cancellation."""
-    # Shielded, so that episodes which are being cancelled can still record how they ended.
-    scope = anyio.CancelScope(shield=True)
     with closing(Writer(path)) as writer:
         try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(writer._commit_groups, scope)
-                try:
-                    yield writer
-                finally:
-                    try:
-                        with anyio.CancelScope(shield=True):
-                            await writer.commit()
-                    finally:
-                        scope.cancel()
+            yield writer
         except BaseExceptionGroup as group:
             raise first_error(group) from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await writer.commit()
