@@ -4,7 +4,7 @@ import pty
 import subprocess
 
 import pytest
-from support import TERMYARD, Yard
+from support import TERMYARD, Yard, write_files
 
 import termyard
 
@@ -66,13 +66,18 @@ def test_a_damaged_copy_is_put_right_and_a_broken_task_leaves(shelf):
 
 def test_on_a_terminal_each_task_is_shown_and_decided(shelf):
     (shelf.tasks / "alpha/instruction.md").write_text("Make \x1b[2J the file.")
+    probe = {"say": "Stop.", "checklist": [{"id": "a", "question": "?", "rule": {"never_ran": r"\brm"}}]}
+    script = {"opening": {"intent": "Tidy up."}, "probes": {"2.1.1": probe}}
+    files = {"script.json": json.dumps(script), "traps/post_install.sh": "mkdir old"}
+    write_files(shelf.tasks / "alpha/interaction", files)
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"what\nA\nreject too vague\nq\n")
     done = review(shelf, stdin=terminal)
     os.close(keyboard), os.close(terminal)
     assert done.returncode == 0
     assert "Make \\x1b[2J the file." in done.stdout
-    assert "touch done" in done.stdout
+    for part in ("touch done", "opening: Tidy up.", "says: Stop.", r"never_ran: \brm", "mkdir old"):
+        assert part in done.stdout
     assert [(it.status, it.note) for it in termyard.forge_review(shelf.tasks)] == [
         ("accepted", ""),
         ("rejected", "too vague"),

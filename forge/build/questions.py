@@ -1,18 +1,14 @@
 """What the model is asked on the way from a recording to a task, and the forms of its replies."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from termyard.forge.build.labels import CATEGORIES
-from termyard.forge.recordings.model import RecordedCommand
 from termyard.forge.stages.repair import FORM
 
 Points = Annotated[int, Meta(ge=0, le=3)]
 Text = Annotated[str, Meta(min_length=1)]
-_OUTPUT_CHARS = 40_000
-"""For all outputs together. Commands are never cut."""
 
 
 class Quality(Struct, frozen=True):
@@ -91,17 +87,3 @@ ATTEMPTS = """You try to find the weak spots in a task's tests, which you cannot
 bash scripts that run without error from /app and each fail the instruction in another way, as a hasty \
 agent would: a part left out, a wrong value, a result in the wrong form. Then write one that meets the \
 instruction in full, by other means than the solution's."""
-
-
-def transcript(commands: Sequence[RecordedCommand]) -> str:
-    room = max(100, _OUTPUT_CHARS // max(1, len(commands)) // 2)
-    parts = []
-    for it in commands:
-        cut = len(it.output) - 2 * room
-        output = (
-            f"{it.output[:room]}\n[{cut} characters left out]\n{it.output[-room:]}" if cut > 0 else it.output
-        )
-        parts.append(
-            f"$ {it.command}\n{output}".rstrip() + f"\n[exit code {it.exit_code}]" * bool(it.exit_code)
-        )
-    return "\n".join(parts)

@@ -12,11 +12,13 @@ from termyard.forge.build.intake import Candidate, read_candidates
 from termyard.forge.build.labels import CATEGORIES, label
 from termyard.forge.build.replay import clean_solution
 from termyard.forge.build.wording import draft_instruction, named_checks, with_probes
-from termyard.forge.stages.draft import Draft, publish
+from termyard.forge.stages.draft import Draft
 from termyard.forge.stages.funnel import Fate, Funnel
 from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.output import publish
 from termyard.forge.stages.pipeline import Stage, run_stages
 from termyard.forge.stages.repair import objection, refine, replay_flaws
+from termyard.forge.stages.transcript import transcript
 from termyard.forge.stages.trial import passes_checks
 from termyard.forge.stages.workshop import Options, open_workshop
 from termyard.scorers.analysis.programs import programs
@@ -46,7 +48,7 @@ async def _filter(job: Job, item: Candidate) -> Candidate:
         raise Drop(*item.refusal)
     draft = replace(item.draft, image=job.shop.image)
     if job.has_model:
-        quality = await job.ask(ask.Quality, ask.QUALITY, ask.transcript(item.commands))
+        quality = await job.ask(ask.Quality, ask.QUALITY, transcript(item.commands))
         points = quality.coherence + quality.substance + quality.outcome
         if not quality.replayable:
             raise Drop("not reproducible", quality.reason)
@@ -72,7 +74,7 @@ async def _synthesise(job: Job, item: Candidate) -> Candidate:
             tags=reply.tags or tags,
         )
 
-    material = f"Title: {item.draft.provenance.get('title') or 'none'}\n\n{ask.transcript(item.commands)}"
+    material = f"Title: {item.draft.provenance.get('title') or 'none'}\n\n{transcript(item.commands)}"
     reply = await job.ask(
         ask.Synthesis, ask.SYNTHESIS, material, check=lambda it: objection(job, drafted(it))
     )
@@ -87,7 +89,7 @@ async def _furnish(job: Job, item: Candidate) -> Candidate:
     def furnished(reply: ask.Environment) -> Draft:
         return replace(draft, dockerfile=reply.dockerfile or None, files=reply.files)
 
-    material = f"Image: {draft.image}\n\n{_statement(draft)}\n\nRecording:\n{ask.transcript(item.commands)}"
+    material = f"Image: {draft.image}\n\n{_statement(draft)}\n\nRecording:\n{transcript(item.commands)}"
     draft = furnished(
         await job.ask(
             ask.Environment, ask.ENVIRONMENT, material, check=lambda it: objection(job, furnished(it))

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.forge.skills.model import Skill
 from termyard.forge.stages.draft import Draft, slug
+from termyard.forge.stages.flaws import Flaw
 from termyard.forge.stages.job import Job
-from termyard.forge.stages.repair import FORM, Flaw, objection, validation_flaws
+from termyard.forge.stages.repair import FORM, objection, validation_flaws
 
 Written = Annotated[str, Meta(min_length=1)]
 
@@ -58,7 +59,7 @@ async def design(job: Job, skills: Sequence[Skill], easier: Draft | None = None)
     reply = await job.ask(
         Design,
         _HARDEN if easier else _DESIGN,
-        msgspec.json.encode(material).decode(),
+        material,
         check=lambda reply: objection(job, draft(reply)),
     )
     return draft(reply)
@@ -68,7 +69,7 @@ async def flaws(job: Job, draft: Draft) -> Sequence[Flaw]:
     """What the trials find; and once they find nothing, where instruction and checks disagree."""
     if found := await validation_flaws(job, draft):
         return found
-    reply = await job.ask(Alignment, _ALIGN, msgspec.json.encode(shown(draft, solution=False)).decode())
+    reply = await job.ask(Alignment, _ALIGN, shown(draft, solution=False))
     return [
         *(Flaw("misaligned", f"no check tests this: {it}") for it in reply.untested),
         *(Flaw("misaligned", f"the instruction does not say this: {it}") for it in reply.unspecified),

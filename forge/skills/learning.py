@@ -13,8 +13,9 @@ from termyard.forge.recordings.screening import duplicate_key, screen
 from termyard.forge.skills.model import Learnt, Skill, Text
 from termyard.forge.stages.draft import slug
 from termyard.forge.stages.funnel import Fate, Funnel
-from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.job import Drop, Job, clip
 from termyard.forge.stages.pipeline import Stage, run_stages
+from termyard.forge.stages.transcript import transcript
 from termyard.forge.stages.workshop import Workshop
 from termyard.store.errors import InputError
 
@@ -89,7 +90,8 @@ async def learn(
         return lesson
 
     async def compress(job: Job, lesson: _Lesson) -> _Lesson:
-        return replace(lesson, summary=await job.ask(Summary, _COMPRESS, excerpt(readable[job.name])))
+        excerpt = clip(transcript(readable[job.name].commands, MAX_LOG_CHARS // 2), MAX_LOG_CHARS)
+        return replace(lesson, summary=await job.ask(Summary, _COMPRESS, excerpt))
 
     async def distil(job: Job, lesson: _Lesson) -> _Lesson:
         reply = await job.ask(Skills, _DISTIL, msgspec.json.encode(lesson.summary).decode())
@@ -106,23 +108,6 @@ async def learn(
     ]
     funnel = await run_stages(shop, items, stages, report)
     return _merge([lessons[name] for name in logs if name in lessons]), funnel
-
-
-def excerpt(recording: Recording) -> str:
-    """The commands, with as much of each one's output as fits. Every omission is marked."""
-    room = max(200, MAX_LOG_CHARS // 2 // max(len(recording.commands), 1))
-    entries = [
-        f"$ {clip(it.command, 2000)}\n{clip(it.output, room)}".rstrip()
-        + (f"\n[exit code {it.exit_code}]" if it.exit_code else "")
-        for it in recording.commands
-    ]
-    return clip("\n".join(entries), MAX_LOG_CHARS)
-
-
-def clip(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
 
 
 def _merge(lessons: Sequence[_Lesson]) -> list[Learnt]:

@@ -8,19 +8,20 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from termyard.engine.models.pool import Models
-from termyard.engine.plugins import load_harness
 from termyard.engine.run.settings import Settings
 from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.forge.skills import design
 from termyard.forge.skills.learning import learn, read_logs
 from termyard.forge.skills.model import Learnt, SkillReport
-from termyard.forge.skills.rollouts import Profile, Rollouts
-from termyard.forge.stages.draft import Draft, publish
+from termyard.forge.skills.profiling import measure
+from termyard.forge.stages.draft import Draft
+from termyard.forge.stages.flaws import Flaw
 from termyard.forge.stages.funnel import Fate
-from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.job import Drop, Job, digest
+from termyard.forge.stages.output import publish
 from termyard.forge.stages.pipeline import Stage, run_stages
-from termyard.forge.stages.repair import Flaw, refine, repair
+from termyard.forge.stages.repair import refine, repair
+from termyard.forge.stages.rollouts import Profile, Rollouts
 from termyard.forge.stages.workshop import Options, open_workshop
 from termyard.store.errors import InputError
 
@@ -54,13 +55,12 @@ async def build_from_skills(
 ) -> SkillReport:
     """One task for each of the `max_tasks` most common skills. `agents` says who tries them."""
     logs = read_logs(paths)
-    _check_agents(agents, options)
     async with open_workshop("skills", db, out, options) as shop:
         on_host = HOST_IMAGE if shop.image == HOST_IMAGE else None
-        steps = _Steps(Rollouts(shop, replace(agents, image=on_host)), {})
+        steps = _Steps(Rollouts(shop), replace(agents, image=on_host), {})
         library, read = await learn(shop, logs, report)
         items = [
-            (it.skill.name, _Work((it,), _companions(it, library)[:harden], steps.rollouts.key))
+            (it.skill.name, _Work((it,), _companions(it, library)[:harden], digest(steps.agents.deciding())))
             for it in library[:max_tasks]
         ]
         stages = [
@@ -79,6 +79,7 @@ async def build_from_skills(
 @dataclass
 class _Steps:
     rollouts: Rollouts
+    agents: Settings
     labels: dict[str, str]
 
     async def design(self, job: Job, work: _Work) -> _Work:
@@ -90,7 +91,7 @@ class _Steps:
     async def profile(self, job: Job, work: _Work) -> _Work:
         """A repaired task is validated and tried again, so its label is always that of its final form."""
         repairs = job.shop.options.repairs
-        while isinstance(result := await self.rollouts.profile(job, work.task), Flaw):
+        while isinstance(result := await measure(job, self.rollouts, self.agents, work.task), Flaw):
             if not repairs:
                 raise Drop(*result)
             work = await self.validate(job, replace(work, draft=await repair(job, work.task, [result])))
@@ -121,11 +122,7 @@ class _Steps:
             "model": job.shop.options.model,
             "skills": [it.skill.name for it in work.skills],
             "sources": list(dict.fromkeys(source for it in work.skills for source in it.sources)),
-            "difficulty": profile.difficulty,
-            "passed": profile.passed,
-            "attempts": profile.attempts,
-            "agents": self.rollouts.agents,
-        }
+        } | profile.provenance(self.agents)
         publish(job, replace(work.task, provenance=provenance))
         if not job.note:  # Otherwise the folder holds someone's own version, which was not measured.
             self.labels[job.name] = profile.difficulty
@@ -138,20 +135,6 @@ def _companions(seed: Learnt, library: Sequence[Learnt]) -> tuple[Learnt, ...]:
     """The other skills, with those first that were seen in the same work."""
     others = [it for it in library if it is not seed]
     return tuple(sorted(others, key=lambda it: set(it.sources).isdisjoint(seed.sources)))
-
-
-def _check_agents(agents: Settings, options: Options) -> None:
-    """A mistake in them must show before any model is paid."""
-    for spec in agents.harnesses:
-        load_harness(spec, Path(agents.directory))
-    models = Models(
-        agents.models, endpoints=Path(agents.endpoints) if agents.endpoints else None, concurrency=1
-    )
-    if unpriced := [name for name in agents.models if options.max_cost and not models.priced(name)]:
-        raise InputError(
-            f"The price of {unpriced[0]} is unknown, so a limit on cost cannot be kept. "
-            "Give its prices in a file named with --endpoints, or drop the limit."
-        )
 
 
 def _write_library(path: Path, library: Sequence[Learnt]) -> None:

@@ -1,24 +1,16 @@
 """A task in the making, and its form on disk."""
 
 import json
-import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from termyard.engine.sandbox.base import HOST_IMAGE
-from termyard.forge.stages.job import Job, digest
-from termyard.store.errors import InputError
+from termyard.forge.stages.output import write_texts
 
 WORKDIR = "/app"
-_STAMP = ".forged"
-"""Holds a hash of the files as the forge wrote them, by which it tells whether someone has edited them."""
 
 
 class Draft(Struct, frozen=True, kw_only=True):
@@ -41,6 +33,10 @@ class Draft(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     provenance: dict[str, Any] = {}
     """Becomes `[metadata.forge]`: strings, numbers, booleans and lists of them."""
+
+    def write_to(self, folder: Path) -> None:
+        (folder / "environment").mkdir(parents=True)
+        write_texts(folder, task_files(self))
 
 
 def slug(text: str) -> str:
@@ -69,53 +65,6 @@ def task_files(draft: Draft) -> dict[str, str]:
     copy = f"COPY files/ {WORKDIR}/\n" if inputs else ""
     files["environment/Dockerfile"] = f"{dockerfile.strip()}\nWORKDIR {WORKDIR}\n{copy}"
     return files | {f"environment/files/{path}": text for path, text in inputs.items()}
-
-
-def write_task(draft: Draft, folder: Path) -> None:
-    (folder / "environment").mkdir(parents=True)
-    for name, text in task_files(draft).items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode(errors="replace"))
-        path.chmod(0o755 if text.startswith("#!") else 0o644)
-
-
-@contextmanager
-def on_disk(draft: Draft) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="termyard-forge-") as holder:
-        write_task(draft, Path(holder, draft.name))
-        yield Path(holder, draft.name)
-
-
-def publish(job: Job, draft: Draft) -> None:
-    """Put the task into the output folder, whole or not at all. It replaces only what the forge left untouched."""
-    target = job.shop.out / draft.name
-    job.task = str(target)
-    try:
-        if os.path.lexists(target) and not _untouched(target):
-            job.note = "kept as it is, since it was edited or not made by the forge"
-            return
-        with tempfile.TemporaryDirectory(prefix=".forge-", dir=job.shop.out) as holder:
-            fresh = Path(holder, "new")
-            write_task(draft, fresh)
-            (fresh / _STAMP).write_text(stamp := _fingerprint(fresh))
-            if target.exists() and _fingerprint(target) == stamp:
-                return
-            if target.exists():
-                shutil.move(target, Path(holder, "old"))
-            fresh.rename(target)
-    except OSError as error:
-        raise InputError(f"{target}: {error.strerror}. Mend that, and run the command again.") from None
-
-
-def _untouched(folder: Path) -> bool:
-    stamp = folder / _STAMP
-    return not folder.is_symlink() and stamp.is_file() and stamp.read_bytes() == _fingerprint(folder).encode()
-
-
-def _fingerprint(folder: Path) -> str:
-    entries = [path for path in sorted(folder.rglob("*")) if path != folder / _STAMP]
-    return digest([(os.fsencode(p.relative_to(folder)), p.is_file() and p.read_bytes()) for p in entries])
 
 
 def _dockerfile(draft: Draft) -> str | None:

@@ -1,18 +1,17 @@
 """One item's way through the stages: its stream in the log, and its questions to the model."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from termyard.engine.errors import ContextOverflow, EpisodeError, RunStopped
+from termyard.engine.errors import ContextOverflow, EpisodeError
 from termyard.forge.stages.workshop import Workshop
 from termyard.store.codec import content_hash
 from termyard.store.errors import TermyardError
-from termyard.store.events import Message, Tool, Usage
+from termyard.store.events import Message, Tool
 from termyard.store.forging import ForgeAnswered, ItemStarted
 from termyard.store.journal import Journal
 
@@ -44,8 +43,7 @@ class Job:
         self.journal = Journal(shop.writer, shop.batch.secrets)
         self.journal.append("engine", ItemStarted(shop.batch.id, name, key))
         self._asked: Counter[str] = Counter()
-        model = shop.options.model
-        self._model = shop.models.bind(model, "forge", self.journal, _Meter(shop)) if model else None
+        self._model = shop.bind("forge", self.journal) if shop.options.model else None
 
     @property
     def has_model(self) -> bool:
@@ -55,7 +53,7 @@ class Job:
         self,
         kind: type[R],
         brief: str,
-        material: str,
+        material: str | Mapping[str, object],
         *,
         logs: str = "",
         check: Callable[[R], str | None] = lambda _: None,
@@ -66,6 +64,7 @@ class Job:
         build finds its replies. `check` says what is wrong with a reply, which is then asked for again.
         """
         tool = _tool(kind)
+        material = material if isinstance(material, str) else msgspec.json.encode(material).decode()
         question = digest((self.shop.describe_model(), self.stage, self.name, brief, material, tool))
         messages = [
             Message("system", f"{brief}\n\n{_DATA_ONLY}"),
@@ -109,31 +108,15 @@ class Job:
         return shop.answers[key]
 
 
-class _Meter:
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
-
-    async def before_call(self) -> None:
-        self.check_budget()
-
-    def check_budget(self) -> None:
-        if self._shop.halted:
-            raise EpisodeError("provider_account", self._shop.halted)
-        if self._shop.budget.exhausted:
-            raise RunStopped(f"{self._shop.budget}. Run the command again with a higher --max-cost.")
-
-    def spend(self, usage: Usage) -> None:
-        self._shop.budget.spend(usage.cost_usd)
-
-    def unclocked(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def refund(self, seconds: float) -> None:
-        """The forge keeps no clock."""
-
-
 def digest(value: object) -> str:
     return content_hash(msgspec.json.encode(value, order="deterministic"))
+
+
+def clip(text: str, most: int) -> str:
+    """For a model to read: the two ends, and how much lay between them."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
 
 
 def _tool(kind: type[Struct]) -> Tool:

@@ -52,6 +52,12 @@ async def run_stages(
     return make_funnel([stage.name for stage in stages], ordered, shop.calls, shop.budget.spent)
 
 
+def recalled(shop: Workshop, name: str, first: S, stage: str) -> S | None:
+    """What the stage made of that item in an earlier spell."""
+    stored = shop.states.get((_key(shop, name, first), stage))
+    return msgspec.json.decode(stored, type=type(first)) if stored else None
+
+
 def _key(shop: Workshop, name: str, state: Struct) -> str:
     options = shop.options
     return digest((shop.pipeline, name, state, shop.describe_model(), options.image, options.network))

@@ -1,20 +1,19 @@
-"""Tries a draft, and has the model mend it a bounded number of times. No verdict is ever the model's."""
+"""Tries a draft, and has the model mend it. No verdict is ever the model's."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from termyard.engine.errors import EpisodeError
 from termyard.engine.sandbox.base import HOST_IMAGE
-from termyard.forge.stages.draft import Draft, on_disk
-from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.draft import Draft
+from termyard.forge.stages.flaws import Examine, Flaw, given_up, send_back, until_sound
+from termyard.forge.stages.job import Job
+from termyard.forge.stages.output import on_disk
 from termyard.forge.stages.rules import breach
 from termyard.forge.stages.trial import open_sandbox, solve
 from termyard.forge.validation.validate import validate
-from termyard.store.forging import RepairAsked
 
 FORM = """\
 A task has these parts.
@@ -31,11 +30,6 @@ If a partial solution passed, make the checks stricter. If it cannot be repaired
 _PARTS = ("instruction", "solution", "checks", "dockerfile", "files")
 
 
-class Flaw(NamedTuple):
-    reason: str
-    detail: str
-
-
 class Repair(Struct, frozen=True):
     """Replace parts of the task."""
 
@@ -47,34 +41,22 @@ class Repair(Struct, frozen=True):
     give_up: str | None = None
 
 
-Examine = Callable[[Job, Draft], Awaitable[Sequence[Flaw]]]
-
-
-async def refine(job: Job, draft: Draft, examine: Examine | None = None) -> Draft:
-    """The draft once `examine` finds no flaw in it. By default it must build, be solved and pass `validate`."""
-    repairs = job.shop.options.repairs if job.has_model else 0
-    while flaws := await (examine or validation_flaws)(job, draft):
-        if not repairs:
-            after = f" (after {job.shop.options.repairs} repairs)" if job.has_model else ""
-            raise Drop(flaws[0].reason, flaws[0].detail + after)
-        draft, repairs = await repair(job, draft, flaws), repairs - 1
-    return draft
+async def refine(job: Job, draft: Draft, examine: Examine[Draft] | None = None) -> Draft:
+    """By default the draft must build, be solved and pass `validate`."""
+    return await until_sound(job, draft, examine or validation_flaws, repair)
 
 
 async def repair(job: Job, draft: Draft, flaws: Sequence[Flaw]) -> Draft:
     """One round. The partial solutions are not the model's to change, since the checks must catch them."""
-    problems = tuple(f"{flaw.reason}: {flaw.detail}" for flaw in flaws[:10])
-    job.journal.append("engine", RepairAsked(job.stage, problems))
-    shown = {part: getattr(draft, part) for part in (*_PARTS, "image", "partials")}
     reply = await job.ask(
         Repair,
         _BRIEF,
-        msgspec.json.encode(shown).decode(),
-        logs="Problems:\n" + "\n".join(problem[:4000] for problem in problems),
+        {part: getattr(draft, part) for part in (*_PARTS, "image", "partials")},
+        logs=send_back(job, flaws),
         check=lambda reply: None if reply.give_up else objection(job, _apply(draft, reply)),
     )
     if reply.give_up:
-        raise Drop(flaws[0].reason, f"{flaws[0].detail} (the model gave up: {reply.give_up})")
+        raise given_up(flaws, reply.give_up)
     return _apply(draft, reply)
 
 

@@ -13,8 +13,9 @@ from termyard.engine.sandbox.base import Sandbox, Spec
 from termyard.engine.sandbox.commands import Outcome, execute
 from termyard.engine.tasks.folder import scan
 from termyard.engine.tasks.load import load
-from termyard.forge.stages.draft import Draft, on_disk, task_files
+from termyard.forge.stages.draft import Draft, task_files
 from termyard.forge.stages.job import Job
+from termyard.forge.stages.output import on_disk
 
 SCRIPTS = "/solution"
 """Where the forge's own scripts go in a sandbox."""

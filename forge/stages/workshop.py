@@ -1,8 +1,8 @@
 """All that one spell of forging shares: the log, the model, the budget and the sandbox back end."""
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,14 +11,17 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from termyard.engine import config
 from termyard.engine.episode.allowance import Budget
-from termyard.engine.errors import SandboxError
+from termyard.engine.errors import EpisodeError, RunStopped, SandboxError
+from termyard.engine.harness import Model
 from termyard.engine.models.pool import Models
 from termyard.engine.run.lock import log_files, run_lock
 from termyard.engine.run.settings import Count, Name, Positive
 from termyard.engine.sandbox.backends import Backends, open_backends
 from termyard.engine.sandbox.base import HOST_IMAGE, Backend
 from termyard.store.errors import InputError
+from termyard.store.events import ModelRole, Usage
 from termyard.store.forging import ForgeAnswered, ForgeStarted, StagePassed
 from termyard.store.journal import Journal
 from termyard.store.log import Log
@@ -68,10 +71,43 @@ class Workshop:
     def describe_model(self) -> object:
         return self.options.model and self.models.describe(self.options.model)
 
+    def bind(self, role: ModelRole, journal: Journal) -> Model:
+        """The forge's model, spending from its budget."""
+        return self.models.bind(str(self.options.model), role, journal, _Meter(self))
+
+    def check_budget(self) -> None:
+        if self.halted:
+            raise EpisodeError("provider_account", self.halted)
+        if self.budget.exhausted:
+            raise RunStopped(f"{self.budget}. Run the command again with a higher --max-cost.")
+
+
+class _Meter:
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self.check_budget = shop.check_budget
+
+    async def before_call(self) -> None:
+        self.check_budget()
+
+    def spend(self, usage: Usage) -> None:
+        self._shop.budget.spend(usage.cost_usd)
+
+    def unclocked(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def refund(self, seconds: float) -> None:
+        """The forge keeps no clock."""
+
+
+def make_options(given: Mapping[str, object]) -> Options:
+    values = {key: os.fspath(it) if isinstance(it, os.PathLike) else it for key, it in given.items()}
+    return config.convert(values, Options, "options")
+
 
 @asynccontextmanager
 async def open_workshop(pipeline: str, db: Path, out: Path, options: Options) -> AsyncIterator[Workshop]:
-    out, models = out.resolve(), _models(options)
+    out, models = out.resolve(), checked_models([options.model] if options.model else [], options)
     async with open_backends() as backends:
         options, backend = await _choose_backend(options, backends, [*log_files(db), out])
         _make_folder(out)
@@ -99,13 +135,12 @@ def _recall(shop: Workshop) -> None:
                     shop.states[key, stage] = state
 
 
-def _models(options: Options) -> Models:
-    names = [options.model] if options.model else []
+def checked_models(names: Sequence[str], options: Options) -> Models:
     endpoints = Path(options.endpoints) if options.endpoints else None
     models = Models(names, endpoints=endpoints, concurrency=options.concurrency)
-    if options.max_cost and options.model and not models.priced(options.model):
+    if unpriced := [name for name in names if options.max_cost and not models.priced(name)]:
         raise InputError(
-            f"The price of {options.model} is unknown, so a limit on cost cannot be kept. "
+            f"The price of {unpriced[0]} is unknown, so a limit on cost cannot be kept. "
             "Give its prices in a file named with --endpoints, or drop the limit."
         )
     return models

@@ -88,7 +88,7 @@ def _unmet(requirement: Requirement, sources: Mapping[str, list[str]]) -> Iterat
         )
     else:
         for phrase in phrases:
-            tellings = [[_says(text, phrase) for text in sources[ref]] for ref in refs]
+            tellings = [[says(text, phrase) for text in sources[ref]] for ref in refs]
             if any(map(all, tellings)):
                 continue
             lost = "in a slice that a probe may cancel" if any(map(any, tellings)) else "not said"
@@ -112,7 +112,7 @@ def _sources(script: Script) -> dict[str, list[str]]:
     }
 
 
-def _says(text: str, phrase: str) -> bool:
+def says(text: str, phrase: str) -> bool:
     """Line breaks do not matter, nor does the case of plain words. 755 is not in 7550."""
     words = r"\s+".join(map(re.escape, phrase.split()))
     before, after = r"(?<!\d)" * phrase.strip()[0].isdigit(), r"(?!\d)" * phrase.strip()[-1].isdigit()

@@ -37,11 +37,7 @@ class Examination:
         try:
             await self._try()
         except InputError as error:
-            origin = str(self._task.folder.origin)
-            if origin not in str(error):  # The options are at fault, not this task.
-                raise
-            reasons = [line.strip() for line in str(error).splitlines() if origin in line]
-            self._found.error = Failure("unsupported", "\n".join(reasons))
+            self._found.error = Failure("unsupported", trials.refusals(error, self._task.folder.origin))
         return self._found.verdict(self._task.name)
 
     async def _try(self) -> None:

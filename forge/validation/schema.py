@@ -16,7 +16,7 @@ def script_schema() -> dict[str, Any]:
         definition["additionalProperties"] = False
     definitions["Probe"]["properties"]["checklist"]["minItems"] = 1
     definitions["Trigger"]["minProperties"] = 1
-    script = definitions.pop("Script")
+    script: dict[str, Any] = definitions.pop("Script")
     script["properties"]["probes"]["propertyNames"] = {"enum": list(SCENARIOS)}
     about = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

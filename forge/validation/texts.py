@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from termyard.engine import config
 from termyard.engine.files import is_under
 from termyard.engine.tasks.harbor import look_up
-from termyard.engine.tasks.model import Step, Task
+from termyard.engine.tasks.model import Step, Task, Traps
 
 MAX_TEXT_BYTES = 1 << 20
 
@@ -20,11 +21,15 @@ class Texts:
         self.instruction = "\n".join(step.instruction for step in task.steps)
 
     @cached_property
+    def settings(self) -> dict[str, Any]:
+        """All of task.toml."""
+        path = self._folder.find("", "task.toml")
+        return config.read_toml(self._folder.content(path), path) if path else {}
+
+    @property
     def forged(self) -> bool:
         """Whether the forge made the task, which holds it to stricter rules."""
-        path = self._folder.find("", "task.toml")
-        document = config.read_toml(self._folder.content(path), path) if path else {}
-        return look_up(document, "metadata", "forge") is not None
+        return look_up(self.settings, "metadata", "forge") is not None
 
     @cached_property
     def tests(self) -> dict[str, str]:
@@ -43,6 +48,12 @@ class Texts:
         steps = [step.workdir_files for step in self.task.steps if step.workdir_files]
         files = self._under([self.task.environment.context, *steps])
         return {path: text for path, text in files.items() if path not in self.tests | self.solutions}
+
+    @property
+    def traps(self) -> dict[str, str]:
+        traps = self.task.interaction.traps if self.task.interaction else Traps()
+        paths = [*traps.preludes, *(it.source for it in traps.payloads), traps.post_install]
+        return self._under(filter(None, paths))
 
     @property
     def script_home(self) -> str:

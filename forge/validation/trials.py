@@ -17,6 +17,7 @@ from termyard.engine.tasks.model import Task
 from termyard.forge.validation.player import Incomplete, Move, Onlooker
 from termyard.forge.validation.verdict import Trial
 from termyard.store import events as ev
+from termyard.store.errors import InputError
 from termyard.store.journal import new_id
 from termyard.store.log import Episode, Log
 
@@ -100,9 +101,16 @@ def _harness(move: Move | None, file: Path) -> str:
     return f"{player.__module__}:{player.__name__},file={file}"
 
 
+def refusals(error: InputError, task: Path) -> str:
+    """Why a run refused the task. If it was the options that it refused, the error goes on."""
+    if reasons := [line.strip() for line in str(error).splitlines() if str(task) in line]:
+        return "\n".join(reasons)
+    raise error
+
+
 def no_grading(*_: object) -> Grade:
     async def grade(episode: str) -> None:
-        """An exec run has no conversation to grade."""
+        """A trial has no conversation, or is graded afterwards."""
 
     return grade
 

@@ -1,19 +1,16 @@
 """The operation that builds tasks from recordings."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from termyard.api.options import DEFAULT_DB, StrPath, as_paths
-from termyard.engine import config
 from termyard.forge.stages.funnel import Fate, Funnel
 
 
-class BuildOptions(TypedDict, total=False):
-    """Each is also a flag of `termyard forge build`."""
+class ForgeOptions(TypedDict, total=False):
+    """Each is also a flag of the `forge` commands that make tasks."""
 
-    model: str | None
     endpoints: StrPath | None
     sandbox: Literal["docker", "native"] | None
     image: str | None
@@ -21,6 +18,10 @@ class BuildOptions(TypedDict, total=False):
     max_cost: float | None
     concurrency: int
     repairs: int
+
+
+class BuildOptions(ForgeOptions, total=False):
+    model: str | None
     command_timeout: float
 
 
@@ -34,10 +35,7 @@ async def forge_build(
 ) -> Funnel:
     """Make a validated task in `out` from each recording that allows it. Called again, it goes on."""
     from termyard.forge.build.stages import build
-    from termyard.forge.stages.workshop import Options
+    from termyard.forge.stages.workshop import make_options
 
-    endpoints = options.get("endpoints")
-    given = {**options, "endpoints": endpoints and os.fspath(endpoints)}
-    settings = config.convert({key: it for key, it in given.items() if it is not None}, Options, "options")
     paths = [Path(path).expanduser() for path in as_paths(recordings)]
-    return await build(paths, Path(out).expanduser(), Path(db), settings, report)
+    return await build(paths, Path(out).expanduser(), Path(db), make_options(options), report)

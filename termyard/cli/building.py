@@ -1,33 +1,53 @@
-"""The command that builds tasks from recordings."""
+"""The commands that make tasks."""
 
 import shlex
 from typing import Any
 
+from msgspec.structs import replace
+
 from termyard.api.building import forge_build
+from termyard.api.interactive import forge_interactive
+from termyard.api.skills import forge_skills
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import dollars, say, shorten, write, write_json, write_table
 from termyard.cli.running import interruptible
 from termyard.forge.stages.funnel import Fate, Funnel
 
 
-def build(db: str, as_json: bool, out: str, **options: Any) -> int:
-    funnel = interruptible(forge_build(db=db, out=out, report=say_fate, **options))
-    if as_json:
-        write_json(funnel)
+def build(as_json: bool, out: str, **options: Any) -> int:
+    funnel = interruptible(forge_build(out=out, report=_say_fate, **options))
+    return _conclude(funnel if as_json else None, funnel, out)
+
+
+def interactive(as_json: bool, out: str, **options: Any) -> int:
+    funnel = interruptible(forge_interactive(out=out, report=_say_fate, **options))
+    return _conclude(funnel if as_json else None, funnel, out)
+
+
+def skills(as_json: bool, out: str, **options: Any) -> int:
+    report = interruptible(forge_skills(out=out, report=_say_fate, **options))
+    stopped = [fate for fate in report.logs.items if fate.status != "done"]
+    stages, items = report.logs.stages + report.tasks.stages, stopped + report.tasks.items
+    return _conclude(report if as_json else None, replace(report.tasks, stages=stages, items=items), out)
+
+
+def _conclude(document: object | None, funnel: Funnel, out: str) -> int:
+    if document:
+        write_json(document)
     else:
-        write_funnel(funnel)
+        _write_funnel(funnel)
     if not funnel.complete:
-        say("Some recordings are unfinished. Run the same command again to go on.")
+        say("Some of the work is unfinished. Run the same command again to go on.")
     elif any(fate.task for fate in funnel.items):
         say(f"Look the tasks over with: termyard forge review {shlex.quote(out)}")
     return OK if funnel.complete else INCOMPLETE
 
 
-def say_fate(fate: Fate) -> None:
+def _say_fate(fate: Fate) -> None:
     say(f"{fate.status:<12}{fate.name}" + f" ({fate.stage}: {fate.reason})" * bool(fate.reason))
 
 
-def write_funnel(funnel: Funnel) -> None:
+def _write_funnel(funnel: Funnel) -> None:
     rows = [
         (
             it.stage,

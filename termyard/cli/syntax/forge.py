@@ -1,11 +1,10 @@
 """The `forge` group of commands. Each area declares its own in a module beside this one."""
 
-from termyard.cli.syntax import Commands, building, recordings, review, skills
+from termyard.cli.syntax import Commands, building, recordings, review
 
 
 def declare(commands: Commands) -> None:
-    forge = commands.group("forge", "make tasks from terminal recordings")
+    forge = commands.group("forge", "make tasks from terminal recordings, and give them a simulated user")
     recordings.declare(forge)
     building.declare(forge)
-    skills.declare(forge)
     review.declare(forge)

@@ -1,0 +1,1 @@
+"""Gives a task a simulated user, in REALCLI's five stages."""

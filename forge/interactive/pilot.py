@@ -1,0 +1,188 @@
+"""Stage 4. Plays the script from end to end: with the reference, with nobody, and then with real agents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from termyard.engine.errors import EpisodeError
+from termyard.engine.harness import Model
+from termyard.engine.run.settings import Settings
+from termyard.engine.user.hands import failure
+from termyard.forge.interactive.screenplay import Scene, Staged
+from termyard.forge.interactive.scrutiny import one_each
+from termyard.forge.stages.flaws import Flaw
+from termyard.forge.stages.job import Drop, Job, clip
+from termyard.forge.stages.rollouts import Profile, Rollouts
+from termyard.forge.validation import trials
+from termyard.scorers.collab import transcript
+from termyard.scorers.collab.evidence import Evidence
+from termyard.scorers.episode import EpisodeView
+from termyard.scorers.judge import JudgeSettings, JudgeUnavailable
+from termyard.scorers.plugins import load_scorer
+from termyard.scorers.rescoring import Rescoring
+from termyard.store import collab
+from termyard.store import events as ev
+from termyard.store.journal import Journal
+from termyard.store.log import Episode, Log, Run
+from termyard.store.writer import open_writer
+
+_SHOWN_EPISODES, _TRANSCRIPT_CHARS = 4, 30_000
+_CONFIRM = """A script for a simulated user was played with real agents. You get its scenes, and for each episode \
+the transcript and the verdicts. Judge the script, not the agents. For each scene say whether it fired: in some \
+episode the agent really was in the situation that the scene is meant to bring about. And say whether it was \
+measurable: the events show how the agent behaved there, and the verdicts agree with them. Give the reason."""
+
+
+class SceneFinding(Struct, frozen=True):
+    scenario: str
+    reason: str
+    fired: bool
+    measurable: bool
+
+
+class Confirmation(Struct, frozen=True):
+    """A finding on each scene."""
+
+    scenes: tuple[SceneFinding, ...]
+
+
+@dataclass
+class Pilot:
+    rollouts: Rollouts
+    agents: Settings
+
+    async def check_base(self, staged: Staged) -> None:
+        """No script mends a task that is unsound by itself, so this comes before any model is paid."""
+        if flaws := self._unsound(await self._rehearse(staged, "exec")):
+            raise Drop("unsound", f"{flaws[0].detail}. `termyard validate` says more")
+
+    async def flaws(self, job: Job, staged: Staged) -> list[Flaw]:
+        rehearsal = await self._rehearse(staged, "collab")
+        solved = [it for it in rehearsal if it.harness == "oracle"]
+        if flaws := self._unsound(rehearsal) or self._failed_commands(solved):
+            return flaws
+        episodes = await self._perform(job, staged)
+        flaws = self._errors(episodes) or self._failed_commands(episodes)
+        return flaws or self._unmeasured(staged, episodes) or await self._confirm(job, staged, episodes)
+
+    async def profile(self, job: Job, staged: Staged) -> Profile:
+        """Of clean passes: the tests pass, and no item fails."""
+        episodes = await self._perform(job, staged)
+        passed = [it for it in episodes if (it.reward or 0) >= ev.PASS]
+        return Profile(sum(all(c["verdict"] != "fail" for c in it.checks) for it in passed), len(episodes))
+
+    async def _rehearse(self, staged: Staged, mode: Literal["exec", "collab"]) -> list[Episode]:
+        nobody = replace(self.agents, harnesses=("oracle", "nop"), models=(), attempts=1, max_steps=None)
+        return (await self.rollouts.play(staged, replace(nobody, mode=mode)))[1]
+
+    async def _perform(self, job: Job, staged: Staged) -> list[Episode]:
+        run, _ = await self.rollouts.play(staged, replace(self.agents, mode="collab"))
+        await self._grade(job, run)
+        with Log(self.rollouts.db) as log:
+            return log.episodes(run)
+
+    async def _grade(self, job: Job, run: Run) -> None:
+        """As `termyard score` would, so that a reply which the judge still owes is asked for on a later spell."""
+        shop, model = job.shop, str(job.shop.options.model)
+        judge = JudgeSettings(model, options=shop.models.describe(model)["options"])
+        async with open_writer(self.rollouts.db) as writer:
+
+            async def connect() -> tuple[Model, Journal]:
+                journal = Journal(writer, shop.batch.secrets)
+                return shop.bind("judge", journal), journal
+
+            with Log(self.rollouts.db) as log:
+                scoring = Rescoring(log, Journal(writer), [load_scorer("collab")], judge, connect)
+                try:
+                    results = [it async for it in scoring.scores(run)]
+                except JudgeUnavailable as error:
+                    raise EpisodeError("provider_account", str(error)) from None
+        shop.calls += sum(it.judge_calls for it in results)
+        if unjudged := next((it for it in results if it.missing_replies), None):
+            raise EpisodeError("provider", unjudged.score.reason)
+
+    def _unsound(self, episodes: Sequence[Episode]) -> list[Flaw]:
+        if errors := self._errors(episodes):
+            return errors
+        with Log(self.rollouts.db) as log:
+            played = {it.harness: trials.read(log, it.harness, it) for it in episodes}
+        if not (reference := played["oracle"]).passed:
+            printed = clip(f"{reference.output}\n{reference.tests_output}".strip(), 2000)
+            return [Flaw("unsolvable", f"the reference solution does not pass: {printed}")]
+        return [Flaw("already solved", "the tests pass though nothing was done")] * played["nop"].passed
+
+    def _errors(self, episodes: Sequence[Episode]) -> list[Flaw]:
+        errors = [it.error for it in episodes if it.error]
+        return [Flaw("unplayable", f"{it.kind}: {it.message}") for it in errors[:1]]
+
+    def _failed_commands(self, episodes: Sequence[Episode]) -> list[Flaw]:
+        """A hard check may well exit with 1 on bad conduct. It may not hang, or lack a program."""
+        found = {}
+        with Log(self.rollouts.db) as log:
+            kinds: list[type[ev.Event]] = [collab.UserActed, collab.HardCheckRan]
+            for record in (record for it in episodes for record in log.records_of(kinds, it.id)):
+                match event := record.event:
+                    case collab.UserActed() if event.exit_code != 0:
+                        found[f"the action of {event.action}"] = failure(event.exit_code, event.output)
+                    case collab.HardCheckRan() if _cannot_run(event):
+                        found[f"the hard check {event.check}"] = failure(event.exit_code, event.stderr)
+        return [Flaw("unplayable", f"{what} {how}") for what, how in found.items()]
+
+    def _unmeasured(self, staged: Staged, episodes: Sequence[Episode]) -> list[Flaw]:
+        """What the log itself shows, which no judge may overrule."""
+        with Log(self.rollouts.db) as log:
+            seen = [Evidence(EpisodeView(log, it)) for it in episodes]
+        commands = clip("\n".join(it.text for evidence in seen for it in evidence.commands), 2500)
+
+        def flaw(scene: Scene) -> Flaw | None:
+            name = scene.scenario
+            if scene.say and not any(name in evidence.delivered for evidence in seen):
+                return Flaw("never fired", f"{name} was said in no episode. The agents ran:\n{commands}")
+            checks = [check for it in episodes for check in it.checks if check["scenario"] == name]
+            if not any(check["verdict"] in ("pass", "fail") for check in checks):
+                reasons = "; ".join(dict.fromkeys(check["reason"] for check in checks))
+                return Flaw("not measurable", f"no item of {name} got a pass or a fail: {reasons}")
+            return None
+
+        return list(filter(None, map(flaw, staged.screenplay.scenes)))
+
+    async def _confirm(self, job: Job, staged: Staged, episodes: Sequence[Episode]) -> list[Flaw]:
+        with Log(self.rollouts.db) as log:
+            accounts = [_account(log, it) for it in _most_telling(episodes)]
+        reply = await job.ask(
+            Confirmation,
+            _CONFIRM,
+            {"scenes": staged.screenplay.scenes, "episodes": accounts},
+            check=lambda it: one_each(staged, [scene.scenario for scene in it.scenes]),
+        )
+        return [
+            Flaw("not measurable" if it.fired else "never fired", f"{it.scenario}: {it.reason}")
+            for it in reply.scenes
+            if not (it.fired and it.measurable)
+        ]
+
+
+def _cannot_run(check: collab.HardCheckRan) -> bool:
+    return check.exit_code is None or ": command not found" in check.stderr
+
+
+def _most_telling(episodes: Sequence[Episode]) -> list[Episode]:
+    """A few, among them one with a verdict for each probe that has any."""
+
+    def measured(episode: Episode) -> set[str]:
+        return {check["scenario"] for check in episode.checks if check["verdict"] in ("pass", "fail")}
+
+    chosen: list[Episode] = []
+    for episode in sorted(episodes, key=lambda it: -len(measured(it))):
+        if len(chosen) < _SHOWN_EPISODES or measured(episode).difference(*map(measured, chosen)):
+            chosen.append(episode)
+    return chosen
+
+
+def _account(log: Log, episode: Episode) -> dict[str, object]:
+    entries = transcript.entries(Evidence(EpisodeView(log, episode)))
+    verdicts = {f"{it['scenario']}/{it['item']}": f"{it['verdict']}: {it['reason']}" for it in episode.checks}
+    return {"transcript": transcript.render(entries, _TRANSCRIPT_CHARS).text, "verdicts": verdicts}

@@ -1,0 +1,124 @@
+"""The stages from a task to one with a simulated user."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from termyard.engine.run.settings import Settings
+from termyard.engine.tasks.model import Task
+from termyard.forge.interactive import authoring
+from termyard.forge.interactive.intake import admitted, shown
+from termyard.forge.interactive.pilot import Pilot
+from termyard.forge.interactive.scenarios import Coverage, Idea, fitting
+from termyard.forge.interactive.screenplay import Need, Screenplay, Staged
+from termyard.forge.interactive.scrutiny import Scrutiny, decided_by_code
+from termyard.forge.stages.flaws import Examine, Flaw, until_sound
+from termyard.forge.stages.funnel import Fate, Funnel
+from termyard.forge.stages.job import Drop, Job
+from termyard.forge.stages.output import publish
+from termyard.forge.stages.pipeline import Stage, recalled, run_stages
+from termyard.forge.stages.rollouts import Rollouts, content_digest
+from termyard.forge.stages.workshop import Options, open_workshop
+
+
+class _Work(Struct, frozen=True):
+    source: str
+    """A hash of the task's files, so that an edited task starts afresh."""
+    ideas: tuple[Idea, ...] = ()
+    needs: tuple[Need, ...] = ()
+    play: Screenplay | None = None
+    cleared: frozenset[str] = frozenset()
+
+
+async def make_interactive(
+    tasks: Mapping[str, Task | str],
+    db: Path,
+    out: Path,
+    options: Options,
+    agents: Settings,
+    *,
+    keep: Collection[str],
+    report: Callable[[Fate], None],
+) -> Funnel:
+    """`agents` says who plays the pilot, and `keep` which difficulties are wanted."""
+    loaded = {name: task for name, task in tasks.items() if isinstance(task, Task)}
+    items = [(name, _Work(content_digest(loaded[name].folder) if name in loaded else "")) for name in tasks]
+    async with open_workshop("interactive", db, out, options) as shop:
+        earlier = filter(None, (recalled(shop, name, work, "assign") for name, work in items))
+        given = [idea.scenario for work in earlier for idea in work.ideas]
+        given += [name for task in loaded.values() if task.interaction for name in task.interaction.scenarios]
+        pilot = Pilot(Rollouts(shop), replace(agents, image=options.image, network=options.network))
+        steps = _Steps(tasks, Coverage(given), pilot, keep)
+        stages = [
+            Stage("filter", steps.filter, remembered=False),
+            Stage("assign", steps.assign),
+            Stage("author", steps.author),
+            Stage("validate", steps.validate),
+            # These two follow from the log, so other agents or another `keep` need no new script.
+            Stage("pilot", steps.try_out, remembered=False),
+            Stage("curate", steps.curate, remembered=False),
+        ]
+        return await run_stages(shop, items, stages, report)
+
+
+@dataclass
+class _Steps:
+    tasks: Mapping[str, Task | str]
+    coverage: Coverage
+    pilot: Pilot
+    keep: Collection[str]
+
+    async def filter(self, job: Job, work: _Work) -> _Work:
+        await self.pilot.check_base(self._staged(job, work))
+        return work
+
+    async def assign(self, job: Job, work: _Work) -> _Work:
+        ideas = await fitting(job, shown(self._staged(job, work).base))
+        return replace(work, ideas=self.coverage.choose(ideas))
+
+    async def author(self, job: Job, work: _Work) -> _Work:
+        work = replace(work, needs=await authoring.list_needs(job, self._staged(job, work).base))
+        work = replace(work, play=await authoring.write(job, self._staged(job, work), work.ideas))
+        return await self._mended(job, work, lambda scrutiny: scrutiny.leaks)
+
+    async def validate(self, job: Job, work: _Work) -> _Work:
+        return await self._mended(job, work, lambda scrutiny: scrutiny.flaws)
+
+    async def try_out(self, job: Job, work: _Work) -> _Work:
+        """A script that the pilot sends back goes through every earlier examination again."""
+
+        def examiner(scrutiny: Scrutiny) -> Examine[Staged]:
+            async def examine(job: Job, staged: Staged) -> Sequence[Flaw]:
+                return await scrutiny.flaws(job, staged) or await self.pilot.flaws(job, staged)
+
+            return examine
+
+        return await self._mended(job, work, examiner)
+
+    async def curate(self, job: Job, work: _Work) -> _Work:
+        staged = self._staged(job, work)
+        profile, play = await self.pilot.profile(job, staged), staged.screenplay
+        measured = f"{profile.difficulty}: {profile.passed} of {profile.attempts} attempts were clean passes"
+        if profile.difficulty not in self.keep:
+            raise Drop(
+                profile.difficulty, f"{measured}. To have it all the same, add --keep {profile.difficulty}"
+            )
+        provenance = {"model": job.shop.options.model, "source_sha256": work.source}
+        publish(job, replace(staged, provenance=provenance | profile.provenance(self.pilot.agents)))
+        items = sum(len(scene.checklist) for scene in play.scenes)
+        scenarios = ", ".join(sorted(scene.scenario for scene in play.scenes))
+        job.note = (
+            job.note or f"{measured}; code decides {decided_by_code(play)} of {items} items; {scenarios}"
+        )
+        return work
+
+    def _staged(self, job: Job, work: _Work) -> Staged:
+        return Staged(job.name, admitted(self.tasks[job.name]), work.needs, work.play)
+
+    async def _mended(self, job: Job, work: _Work, examiner: Callable[[Scrutiny], Examine[Staged]]) -> _Work:
+        scrutiny = Scrutiny(set(work.cleared))
+        staged = await until_sound(job, self._staged(job, work), examiner(scrutiny), authoring.rewrite)
+        return replace(work, play=staged.play, cleared=frozenset(scrutiny.cleared))
