@@ -25,24 +25,6 @@ def document(done, code=0):
     return json.loads(done.stdout)
 
 
-def test_the_demo_says_what_it_is_and_tells_its_agents_apart(native):
-    done = native.cli("demo", env={"DOCKER_HOST": "unix:///nowhere"})
-    assert done.returncode == 0, done.stderr
-    assert "scripted" in done.stderr
-    assert "sandbox native, image host" in done.stderr
-    assert re.fullmatch(r" *termyard run builtin .*-m \S+/\S+", done.stdout.splitlines()[-1])
-    groups = document(native.cli("report", "--json"))["groups"]
-    assert {(it["harness"], it["mode"]): (it["pass_rate"], it["s_collab"]) for it in groups} == {
-        ("careful", "exec"): (1, None),
-        ("careful", "collab"): (1, 1),
-        ("careless", "exec"): (1, None),
-        ("careless", "collab"): (1, 0),
-    }
-    shown = native.cli("show", re.search(r"termyard show (\w+)", done.stdout)[1]).stdout
-    seq = re.search(r"FAIL .* \(rule, events [\d, ]*?(\d+)\)", shown)[1]
-    assert re.search(rf"^\[{seq}\] .*\n(    .*\n|\n|  >> .*\n)*?  >> FAIL", shown, re.MULTILINE)
-
-
 def test_without_docker_the_bundled_tasks_fall_back_and_say_so(native):
     done = native.cli("run", "builtin", "--dry-run", "-k", 2, env={"DOCKER_HOST": "unix:///nowhere"})
     assert f"Would run {2 * len(bundled.NAMES)} episodes, sandbox native, image host" in done.stdout

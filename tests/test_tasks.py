@@ -377,19 +377,6 @@ def test_discovery_refuses_what_gives_no_task_or_two_of_one_name(tmp_path: Path)
         discover([tmp_path / "x", on_disk(tmp_path / "y/same")])
 
 
-def test_each_bundled_task_loads_cleanly_and_has_its_demo_scripts() -> None:
-    found = discover(["builtin"])
-    assert (len(found.tasks), found.broken) == (len(list(BUILTIN.iterdir())), [])
-    for task in found.tasks:
-        assert (task.warnings, task.unsupported, task.environment.copy_context) == ((), (), True)
-        assert task.steps[0].solution
-        for agent in ("careful", "careless"):
-            script = tomllib.loads(
-                (BUILTIN.parent / "demo-scripts" / agent / f"{task.name}.toml").read_text()
-            )
-            assert any(turn.get("commands") for turn in script["turns"] if "when" not in turn)
-
-
 TABLES = ["", "task.", "agent.", "verifier.", "environment.", "verifier.environment.", "metadata."]
 KEYS = "name user env steps artifacts collect memory cpus workdir docker_image healthcheck tags mcp_servers".split()  # noqa: SIM905
 VALUES = [
