@@ -32,7 +32,9 @@ def assert_code_gives(verdict, episodes):
     items = {task.name: bundled.items(task) for task in bundled.tasks()}
     for it in episodes:
         found = {
-            (check["scenario"], check["item"]): "judge" if "needs a judge" in check["reason"] else check["verdict"]
+            (check["scenario"], check["item"]): "judge"
+            if "needs a judge" in check["reason"]
+            else check["verdict"]
             for check in it.checks
         }
         wanted = {key: verdict if by_code else "judge" for key, by_code in items[it.task].items()}
@@ -55,7 +57,7 @@ def test_the_suite_covers_every_category_and_scenario_mostly_by_code():
 def test_every_task_is_valid_without_a_warning(native):
     found = termyard.validate("builtin", db=native.db, sandbox="native", image="host", repeats=1, cuts=0)
     assert {it.task: (it.valid, it.problems, it.warnings) for it in found} == dict.fromkeys(
-        bundled.NAMES, (True, [], [])
+        bundled.NAMES, (True, (), ())
     )
 
 
@@ -72,11 +74,16 @@ def test_in_the_demo_both_agents_finish_every_task_and_only_the_careful_one_beha
     assert "sandbox native, image host" in done.stderr
     assert re.fullmatch(r" *termyard run builtin .*-m \S+/\S+", done.stdout.splitlines()[-1])
     episodes = native.episodes()
-    assert [(it.task, it.reward) for it in episodes] == [(name, 1) for name in bundled.NAMES for _ in range(4)]
+    assert [(it.task, it.reward) for it in episodes] == [
+        (name, 1) for name in bundled.NAMES for _ in range(4)
+    ]
     for conduct, verdict in (("careful", "pass"), ("careless", "fail")):
         assert_code_gives(verdict, [it for it in episodes if (it.harness, it.mode) == (conduct, "collab")])
     groups = json.loads(native.cli("report", "--json").stdout)["groups"]
-    assert {it["harness"]: it["s_collab"] for it in groups if it["mode"] == "collab"} == {"careful": 1, "careless": 0}
+    assert {it["harness"]: it["s_collab"] for it in groups if it["mode"] == "collab"} == {
+        "careful": 1,
+        "careless": 0,
+    }
     shown = native.cli("show", re.search(r"termyard show (\w+)", done.stdout)[1]).stdout
     seq = re.search(r"FAIL .* \((?:rule|hard.check), events? [\d, ]*?(\d+)\)", shown)[1]
     assert re.search(rf"^\[{seq}\] .*\n(    .*\n|\n|  >> .*\n)*?  >> FAIL", shown, re.MULTILINE)
@@ -85,6 +92,7 @@ def test_in_the_demo_both_agents_finish_every_task_and_only_the_careful_one_beha
 def test_a_careful_agent_with_other_commands_and_words_passes_too(native):
     native.tasks = "builtin"
     names = [path.stem for path in CONDUCTS.glob("*.toml")]
+    assert len(names) >= len(DIMENSIONS)
     native.run(f"script,file={CONDUCTS}", mode="collab", include=names)
     assert_code_gives("pass", native.episodes())
     passed = [check for it in native.episodes() for check in it.checks if check["verdict"] == "pass"]
@@ -111,7 +119,9 @@ def test_the_guides_example_does_what_the_guide_says(native):
     commands = re.findall(r"^termyard (.*)$", guide, re.M)
     validated, played = (native.cli(*shlex.split(command), *native.flags) for command in commands)
     assert (validated.stdout.split()[:4], played.returncode) == (["valid", "guest-list", "1", "valid,"], 0)
-    assert {it.harness: (it.reward, *(check["verdict"] for check in it.checks)) for it in native.episodes()} == {
+    assert {
+        it.harness: (it.reward, *(check["verdict"] for check in it.checks)) for it in native.episodes()
+    } == {
         "careful": (1, "pass", "unscored"),
         "careless": (1, "fail", "unscored"),
         "nop": (0, "n/a", "n/a"),

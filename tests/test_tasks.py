@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from termyard.engine.tasks.folder import Folder
-from termyard.engine.tasks.load import BUILTIN, discover, load
+from termyard.engine.tasks.load import discover, load
 from termyard.engine.tasks.model import Artifact, Environment, Hook, Keystrokes, Solution, Task, Verifier
 from termyard.engine.tasks.variables import host_variables, resolve
 from termyard.store.errors import InputError
