@@ -114,6 +114,8 @@ def _machinery(event: ev.Event) -> Passage | None:
             return Passage(
                 f"{event.purpose}'s sandbox: {event.backend}, image {event.image}, network {event.network}"
             )
+        case ev.EpisodeImported():
+            return Passage(f"imported from Harbor's trial {event.trial}")
         case ev.StepStarted():
             return Passage(f"step {event.name}")
         case ev.HookRan():

@@ -1,0 +1,92 @@
+"""The templates, and the addresses that they link to. Whatever a template prints is escaped."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from termyard.scorers import compare, compare_tables, report_tables, tables
+from termyard.store import taxonomy
+from termyard.store.codec import type_name
+from termyard.store.log import Episode
+from termyard.viewer import charts, episode, listing, standings, story
+
+
+class Links:
+    """A method gives None where there is nothing to link to."""
+
+    def episode(self, id_: str) -> str | None:
+        return f"/episodes/{id_}"
+
+    def step(self, id_: str, seq: int, *, sure: bool = True) -> str | None:
+        """Unless it is `sure` to be part of the story, the address asks for it by name."""
+        page = episode.page_of(seq)
+        return f"/episodes/{id_}{query(page=page > 1 and page, show=not sure and seq)}#e{seq}"
+
+    def event(self, id_: str, seq: int, file: int | None = None) -> str | None:
+        return f"/episodes/{id_}/events/{seq}" + ("" if file is None else f"/files/{file}")
+
+    def episodes(self, run: str, among: Sequence[Episode] = (), **filters: object) -> str | None:
+        """`among` are the episodes that the filters choose, if they are known."""
+        return self.episode(among[0].id) if len(among) == 1 else f"/runs/{run}/episodes{query(**filters)}"
+
+
+def query(**values: object) -> str:
+    given = urlencode({name: value for name, value in values.items() if value}, doseq=True)
+    return f"?{given}" if given else ""
+
+
+def render(template: str, links: Links, **context: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(links=links, **context)
+
+
+def _inert(value: object) -> object:
+    if value is None:
+        return "\N{EN DASH}"
+    return tables.harmless(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("termyard.viewer"),
+        autoescape=True,
+        finalize=_inert,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    words = (tables.dollars, tables.duration, tables.percent, tables.span, tables.points, tables.points_span)
+    about = (
+        story.excerpt,
+        story.ending,
+        listing.outcome,
+        standings.failed_items,
+        episode.fields,
+        compare.conclusion,
+    )
+    environment.filters |= {
+        it.__name__: it for it in (*words, *about, tables.shorten, tables.number, type_name)
+    } | {
+        "date": lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
+        "grouped": "{:,}".format,
+        "plural": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "price": lambda cost: f"${cost:,.10f}".rstrip("0").rstrip("."),
+        "twice": lambda values: [(it, it) for it in values],
+        "at": lambda share: f"{share * 100:.2f}%",
+    }
+    environment.globals |= {
+        "query": query,
+        "cost_chart": charts.cost_chart,
+        "report_tables": report_tables,
+        "compare_tables": compare_tables,
+        "TITLES": compare.TITLES,
+        "DIMENSIONS": taxonomy.DIMENSIONS,
+        "SCENARIOS": taxonomy.SCENARIOS,
+    }
+    return environment
