@@ -119,5 +119,9 @@ def test_the_demo_works_from_a_wheel_and_from_a_git_url_also_without_root(site):
                 termyard("run", *one_task_of_the_demo(site))
             episodes = json.loads(termyard("episodes", "--json"))
             assert {(it["status"], it["reward"]) for it in episodes} == {("scored", 1)}, (origin, identity)
-            assert {check["verdict"] for it in episodes for check in it["checks"]} >= {"pass", "fail"}
+            verdicts = {(it["harness"], check["verdict"]) for it in episodes for check in it["checks"]}
+            assert {it for it in verdicts if it[1] != "unscored"} == {
+                ("careful", "pass"),
+                ("careless", "fail"),
+            }
             assert "is intact" in termyard("check")
