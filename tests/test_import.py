@@ -288,13 +288,14 @@ def test_broken_trials_are_named_and_counted_as_unfinished_until_they_are_mended
         (folders[task] / "result.json").unlink()
     os.mkfifo(folders["pipe"] / "result.json")
     folders |= {"text": job.trial("text", "1"), "newer": job.trial("newer", schema_version=2)}
+    folders["ancient"] = job.trial("ancient", started_at="0001-01-01T00:00:00")
     assert main(["import", str(job.folder), "--db", str(job.db), "--json"]) == 1
     out, err = capsys.readouterr()
     assert {it["trial"] for it in json.loads(out)["left_out"]} == {it.name for it in folders.values()}
     assert all(str(it) in err for it in folders.values())
-    assert job.counts() == (9, 1, 0)
+    assert job.counts() == (10, 1, 0)
     (folders["cut"] / "result.json").write_text(whole)
-    assert (job.load().added, job.counts()) == (1, (9, 2, 0))
+    assert (job.load().added, job.counts()) == (1, (10, 2, 0))
 
 
 def test_a_trial_keeps_its_reward_when_its_other_files_are_broken_or_lead_elsewhere(

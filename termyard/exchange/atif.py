@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 Json = dict[str, Any]
 Tokens = Annotated[int, Meta(ge=0, le=10**15)]
+Dollars = Annotated[float, Meta(ge=0, le=1e15)]
 
 
 class Part(Struct):
@@ -36,7 +37,7 @@ class Metrics(Struct, omit_defaults=True):
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
     cached_tokens: Tokens | None = None
-    cost_usd: float | None = None
+    cost_usd: Dollars | None = None
 
 
 class Step(Struct, omit_defaults=True):

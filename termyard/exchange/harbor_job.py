@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from termyard.engine.tasks.folder import unreadable
-from termyard.exchange.atif import Tokens
+from termyard.exchange.atif import Dollars, Tokens
 from termyard.store.errors import InputError
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class Spent(Struct):
     n_input_tokens: Tokens | None = None
     n_cache_tokens: Tokens | None = None
     n_output_tokens: Tokens | None = None
-    cost_usd: float | None = None
+    cost_usd: Dollars | None = None
 
 
 class _Rewards(Struct):
@@ -119,6 +119,10 @@ class Trial(Stage, kw_only=True):
     step_results: list[Stage] | None = None
     reward_valid: bool | None = None
     schema_version: Annotated[int, Meta(le=1)] = 1
+
+    def __post_init__(self) -> None:
+        if any(it and not 1970 < it.year < 9999 for it in (self.started_at, self.finished_at)):
+            raise ValueError("started_at or finished_at is no plausible time")
 
     @property
     def slot(self) -> Slot:

@@ -100,8 +100,5 @@ def _usage(spent: Spent | None) -> ev.Usage | None:
     if spent is None or spent == Spent():
         return None
     tokens = (spent.n_input_tokens or 0, spent.n_output_tokens or 0)
-    return ev.Usage(
-        *tokens,
-        spent.cost_usd or (None if any(tokens) and spent.cost_usd is None else 0.0),
-        spent.n_cache_tokens or 0,
-    )
+    cost = spent.cost_usd if any(tokens) else spent.cost_usd or 0.0
+    return ev.Usage(*tokens, cost, spent.n_cache_tokens or 0)
