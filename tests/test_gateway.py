@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from termyard.engine.episode.allowance import Allowance, Budget
-from termyard.engine.errors import Interrupted, RunStopped
+from termyard.engine.errors import ContextOverflow, Interrupted, RunStopped
 from termyard.engine.models.history import full_requests
 from termyard.engine.models.pool import Models
 from termyard.harnesses.gateway import gateway as gateway_module
@@ -255,35 +255,30 @@ async def test_an_sdk_works_through_the_gateway_and_then_from_the_recording(serv
 
 @every_wire
 @both_ways
-async def test_hooks_see_results_and_replace_arguments(serve, start, wire, stream):
+async def test_hooks_see_results_and_replies(serve, start, wire, stream):
     serve(WORK)
     seen = []
 
     async def on_request(request):
         seen.extend(message.content for message in request.messages if message.role == "tool")
 
-    async def on_reply(request, reply):
-        return {call.id: '{"command": "true"}' for call in reply.message.tool_calls[1:]}
+    async def on_reply(reply):
+        seen.append(len(reply.message.tool_calls))
 
     async with start(wire, on_request=on_request, on_reply=on_reply) as rig:
-        assert await work(rig, stream) == (["ls", "true"], "All done.")
-        assert "pwd" in (await rig.events(ev.ModelReplied))[0].message.tool_calls[1].arguments
-    assert seen == ["ran ls", "ran true"]
+        assert await work(rig, stream) == (["ls", "pwd"], "All done.")
+    assert seen == [2, "ran ls", "ran pwd", 0]
 
 
-async def test_a_custom_tool_offered_in_the_input_is_called_and_rewritten(serve, start):
+async def test_a_custom_tool_offered_in_the_input_is_called(serve, start):
     server = serve(play(Call("exec", "run('ls')")))
-
-    async def on_reply(request, reply):
-        return {call.id: "run('true')" for call in reply.message.tool_calls}
-
     offer = {
         "type": "additional_tools",
         "tools": [{"type": "namespace", "tools": [{"type": "custom", "name": "exec"}]}],
     }
-    async with start("openai-responses", on_reply=on_reply) as rig:
+    async with start("openai-responses") as rig:
         (call,) = json.loads((await rig.post({"input": [offer, *HELLO]}))[1])["output"]
-        assert (call["type"], call["input"]) == ("custom_tool_call", "run('true')")
+        assert (call["type"], call["input"]) == ("custom_tool_call", "run('ls')")
         output = {"type": "custom_tool_call_output", "call_id": call["call_id"], "output": [{"text": "ok"}]}
         await rig.post({"input": [offer, *HELLO, call, output]})
         assert (await rig.events(ev.ModelReplied))[0].stop_reason == "tool_calls"
@@ -428,15 +423,12 @@ async def test_an_overflow_goes_back_to_the_cli(serve, start, wire, fault):
     serve(lambda _: fault)
     async with start(wire) as rig:
         assert (await rig.post({"stream": True}))[:2] == (fault.status, fault.body)
-        assert (rig.gateway.overflowed, rig.allowance.failure) == (True, None)
+        assert (type(rig.gateway.rejection), rig.allowance.failure) == (ContextOverflow, None)
         failures = await rig.events(ev.ModelFailed)
     async with start(wire, live=False, recorded=playing(failures)) as rig:
         status, text, _ = await rig.post({"stream": True})
-        assert (status, '"message":"prompt is too long"' in text, rig.gateway.overflowed) == (
-            fault.status,
-            True,
-            True,
-        )
+        assert (status, type(rig.gateway.rejection)) == (fault.status, ContextOverflow)
+        assert '"message":"prompt is too long"' in text
         assert await rig.events(ev.ModelFailed) == failures
 
 
@@ -453,11 +445,11 @@ async def test_counting_tokens_is_no_step(serve, start, wire, path, live):
 
 
 async def test_a_held_reply_can_be_withheld_and_does_not_outlive_the_gateway(serve, start):
-    serve(play())
+    serve(lambda request: request.messages[0].content)
     held, cancelled = anyio.Event(), []
 
-    async def on_reply(request, reply):
-        if request.messages[0].content == "Hello":
+    async def on_reply(reply):
+        if reply.text == "Hello":
             raise Interrupted
         held.set()
         try:

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from termyard.engine.errors import GaveUp
 from termyard.harnesses.cli.base import CliHarness
 from termyard.harnesses.cli.command import Command
-from termyard.harnesses.cli.link import CliFailed
+from termyard.harnesses.cli.link import Child, CliFailed
 from termyard.store.errors import InputError
 
 _NO_SUCH_METHOD = -32601
@@ -24,8 +23,8 @@ class AcpHarness(CliHarness):
     """If not, an interrupted turn ends when the gateway refuses its next call."""
     _session: str
 
-    async def connect(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        self._child, self._ids = await self.spawn(argv, env), itertools.count(1)
+    async def connect(self, child: Child) -> None:
+        self._child, self._ids = child, itertools.count(1)
         self._said: list[str] = []
         agreed = await self._call("initialize", protocolVersion=1, clientCapabilities={})
         if agreed.get("protocolVersion") != 1:
@@ -95,7 +94,4 @@ class Acp(AcpHarness, Command):
 
     async def launch(self) -> None:
         await super().launch()
-        program, *arguments = map(self._fill, self._cli.run)
-        if self.package and (self.package.folder / "bin" / program.lstrip("/")).is_file():
-            program = f"{self.root}/bin/{program}"
-        await self.connect([program, *arguments], {key: self._fill(it) for key, it in self._cli.env.items()})
+        await self.connect(await self._start(self._cli.run))

@@ -27,6 +27,15 @@ YIELD_SEC = 60
 """And this long to end its turn."""
 
 
+def retold(earlier: Sequence[tuple[str, str]], message: str) -> str:
+    """For a CLI that forgets between turns: the message, after the earlier ones and their replies."""
+    turns = [
+        f"User: {said}\n\nYou: {reply}" if reply else f"User: {said}"
+        for said, reply in (*earlier, (message, ""))
+    ]
+    return "\n\n".join(["The conversation so far. Act on its last message.", *turns]) if earlier else message
+
+
 class CliHarness(ABC):
     """An adapter sets the attributes below and writes `converse`. The other public methods are optional."""
 
@@ -206,7 +215,7 @@ class CliHarness(ABC):
             self._commands.hear(request.messages, self.result_of)
         await self._yield_to_user()
 
-    async def _on_reply(self, request: Request, reply: Reply) -> None:
+    async def _on_reply(self, reply: Reply) -> None:
         await self._in_turn.wait()
         assert self._commands
         self.place.terminal.follow_latest()

@@ -1,6 +1,7 @@
 """Any CLI that takes a message and exits when its turn is over, described in a TOML file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,8 +10,8 @@ from termyard.engine import config
 from termyard.engine.harness import Capabilities, CommandResult
 from termyard.engine.models.endpoints import Wire
 from termyard.engine.tasks.folder import read_file
-from termyard.harnesses.cli.base import CliHarness
-from termyard.harnesses.cli.link import HOME
+from termyard.harnesses.cli.base import CliHarness, retold
+from termyard.harnesses.cli.link import HOME, Child
 from termyard.harnesses.cli.packages import Npm, Package, Pip
 from termyard.store.errors import InputError
 from termyard.store.events import ToolCall
@@ -60,34 +61,38 @@ class Command(CliHarness):
         )
 
     async def launch(self) -> None:
-        self._earlier: list[str] = []
+        self._earlier: list[tuple[str, str]] = []
         for path, text in self._cli.files.items():
             await self.write(path, self._fill(text))
 
     async def converse(self, message: str) -> str:
         cli = self._cli
         words = (self._earlier and cli.resume) or cli.run
-        self._earlier.append(f"User: {message}")
-        if len(self._earlier) > 1 and not cli.resume:
-            message = "\n\n".join(["The conversation so far. Act on its last message.", *self._earlier])
-        program, *arguments = (self._fill(word, message) for word in words)
-        if self.package and (self.package.folder / "bin" / words[0].lstrip("/")).is_file():
-            program = f"{self.root}/bin/{program}"
-        child = await self.spawn([program, *arguments], {key: self._fill(it) for key, it in cli.env.items()})
+        told = message if cli.resume else retold(self._earlier, message)
+        self._earlier.append((message, ""))
+        child = await self._start(words, told)
         if not any("{message}" in word for word in words):
-            await child.write(message)
+            await child.write(told)
         await child.close_input()
         printed, last = await child.output(), self.last_reply
         # A CLI's exit code says little. It has failed if it never asked the model, or broke off a reply's work.
         if last is None or (child.exit_code and last.message.tool_calls):
             raise child.failure()
-        self._earlier.append(f"You: {(reply := last.text or printed.strip())}")
+        self._earlier[-1] = (message, reply := last.text or printed.strip())
         return reply
 
     def result_of(self, call: ToolCall, text: str) -> CommandResult:
         _, found, rest = text.rpartition(words) if (words := self._cli.exit_code_after) else ("", "", "")
         code = _EXIT_CODE.match(rest.lstrip()) if found else None
         return CommandResult(text, int(code[0]) if code else None)
+
+    async def _start(self, words: Sequence[str], message: str = "") -> Child:
+        program, *arguments = (self._fill(word, message) for word in words)
+        if self.package and (self.package.folder / "bin" / words[0].lstrip("/")).is_file():
+            program = f"{self.root}/bin/{program}"
+        return await self.spawn(
+            [program, *arguments], {key: self._fill(it) for key, it in self._cli.env.items()}
+        )
 
     def _fill(self, text: str, message: str = "") -> str:
         values = {"url": self.url, "token": self.token, "model": self.site.model, "home": HOME}

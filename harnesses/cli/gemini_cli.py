@@ -4,7 +4,6 @@ import json
 import re
 
 from termyard.engine.harness import Capabilities, CommandResult, Reply
-from termyard.engine.models.provider import Request
 from termyard.harnesses.cli.acp import AcpHarness
 from termyard.harnesses.cli.packages import Npm
 from termyard.store.events import ToolCall
@@ -40,9 +39,8 @@ class GeminiCli(AcpHarness):
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
             "GEMINI_CLI_NO_RELAUNCH": "true",
         }
-        await self.connect(
-            [f"{self.root}/bin/gemini", "--acp", "--approval-mode=yolo", f"--model={self.site.model}"], env
-        )
+        argv = [f"{self.root}/bin/gemini", "--acp", "--approval-mode=yolo", f"--model={self.site.model}"]
+        await self.connect(await self.spawn(argv, env))
 
     async def converse(self, message: str) -> str:
         self._unanswered.append(message)  # It forgets a message whose first reply was withheld.
@@ -56,6 +54,6 @@ class GeminiCli(AcpHarness):
             )
         return CommandResult(text, None)
 
-    async def _on_reply(self, request: Request, reply: Reply) -> None:
-        await super()._on_reply(request, reply)
+    async def _on_reply(self, reply: Reply) -> None:
+        await super()._on_reply(reply)
         self._unanswered = []

@@ -7,7 +7,7 @@ from contextlib import suppress
 from termyard.engine.errors import GaveUp
 from termyard.engine.harness import Capabilities, CommandResult, Context
 from termyard.harnesses.cli.base import CliHarness
-from termyard.harnesses.cli.drivers import litellm_route, start_driver
+from termyard.harnesses.cli.drivers import LITELLM_WIRES, litellm_route, start_driver
 from termyard.harnesses.cli.packages import Pip
 from termyard.store.events import ToolCall
 from termyard.testing import Answer, Call, Request
@@ -18,7 +18,7 @@ SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 class MiniSweAgent(CliHarness):
     name = "mini-swe-agent"
-    capabilities = Capabilities(model="required", wires=("openai", "anthropic", "gemini"), live_output=False)
+    capabilities = Capabilities(model="required", wires=LITELLM_WIRES, live_output=False)
     shell_tools = {"bash": "command"}  # noqa: RUF012
     home_variable = "MSWEA_GLOBAL_CONFIG_DIR"
 

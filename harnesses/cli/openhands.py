@@ -8,13 +8,12 @@ from termyard.engine.errors import EpisodeError
 from termyard.engine.harness import Capabilities, CommandResult
 from termyard.harnesses.cli.acp import AcpHarness
 from termyard.harnesses.cli.base import MOUNT
-from termyard.harnesses.cli.drivers import litellm_route
+from termyard.harnesses.cli.drivers import LITELLM_ENV, LITELLM_WIRES, litellm_route
 from termyard.harnesses.cli.link import HOME
 from termyard.harnesses.cli.packages import Pip
 from termyard.store.events import ToolCall
 
 _ENV = {
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "OPENHANDS_SUPPRESS_BANNER": "1",
     "LOG_RICH_TRACEBACKS": "false",  # Drawing one takes seconds, and each interruption logs two.
 }
@@ -39,7 +38,7 @@ _FOOTER = re.compile(
 
 class OpenHands(AcpHarness):
     name = "openhands"
-    capabilities = Capabilities(model="required", wires=("openai", "anthropic", "gemini"), live_output=False)
+    capabilities = Capabilities(model="required", wires=LITELLM_WIRES, live_output=False)
     shell_tools = {"terminal": "command"}  # noqa: RUF012
     home_variable = "OPENHANDS_PERSISTENCE_DIR"
 
@@ -54,7 +53,7 @@ class OpenHands(AcpHarness):
         await self.write("agent_settings.json", json.dumps(agent))
         await self.write("bin/tmux", _TMUX)
         program = [f"{self.root}/bin/openhands", "acp", "--always-approve"]
-        await self.connect(["sh", "-c", _WITHOUT_TMUX, "sh", *program], _ENV)
+        await self.connect(await self.spawn(["sh", "-c", _WITHOUT_TMUX, "sh", *program], LITELLM_ENV | _ENV))
 
     async def stop(self) -> None:
         """Its shell would outlive it. Killed outright, the shell leaves its background jobs up."""

@@ -14,8 +14,8 @@ from termyard.engine.harness import Capabilities
 from termyard.engine.sandbox.base import COLUMNS, ROWS
 from termyard.engine.terminal.screen import Screen
 from termyard.harnesses import keys
-from termyard.harnesses.cli.base import CliHarness
-from termyard.harnesses.cli.drivers import litellm_route, start_driver
+from termyard.harnesses.cli.base import CliHarness, retold
+from termyard.harnesses.cli.drivers import LITELLM_WIRES, litellm_route, start_driver
 from termyard.harnesses.cli.link import CliFailed
 from termyard.harnesses.cli.packages import Pip
 from termyard.store.events import Record, TerminalOutput
@@ -47,7 +47,7 @@ class _History(Screen):
 
 class Terminus(CliHarness):
     name = "terminus-2"
-    capabilities = Capabilities(model="required", wires=("openai", "anthropic", "gemini"), memory=False)
+    capabilities = Capabilities(model="required", wires=LITELLM_WIRES, memory=False)
 
     def __init__(self, version: str = "0.26.0") -> None:
         self.package = Pip("harbor", str(version))
@@ -62,14 +62,13 @@ class Terminus(CliHarness):
     async def launch(self) -> None:
         model, url = litellm_route(self)
         options = {"model_name": model, "api_base": url, "llm_kwargs": {"api_key": self.token}}
-        self._earlier: list[str] = []
+        self._earlier: list[tuple[str, str]] = []
         self._child = await start_driver(self, "terminus.py", json.dumps(options), HARBOR_TELEMETRY="0")
 
     async def converse(self, message: str) -> str:
-        self._earlier.append(f"User: {message}")
-        if len(self._earlier) > 1:  # It begins a new conversation for each instruction.
-            message = "\n\n".join(["The conversation so far. Act on its last message.", *self._earlier])
-        await self._child.send({"message": message})
+        told = retold(self._earlier, message)  # It begins a new conversation for each instruction.
+        self._earlier.append((message, ""))
+        await self._child.send({"message": told})
         while "done" not in (request := await self._child.receive()):
             try:
                 await self._child.send({"id": request["id"], "text": await self._serve(request)})
@@ -77,7 +76,7 @@ class Terminus(CliHarness):
                 await self.cut_in()
         if request["error"]:
             raise CliFailed(request["error"])
-        self._earlier.append(f"You: {(reply := _analysis(self.last_reply.text if self.last_reply else ''))}")
+        self._earlier[-1] = (message, reply := _analysis(self.last_reply.text if self.last_reply else ""))
         return reply
 
     async def interrupt(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,10 +31,9 @@ OnRequest = Callable[[Request], Awaitable[None]]
 """Sees each whole request before it is logged or a limit refuses it. A result is a message of the role `tool`,
 with the id that its call had in the reply, on every wire. Side calls come here too."""
 
-OnReply = Callable[[Request, Reply], Awaitable[Mapping[str, str] | None]]
-"""Sees each reply, live or recorded, once it is logged and before the CLI does. It may wait, and may return new
-arguments by call id: JSON, or the bare input of a custom tool such as Codex's `exec`. If it raises `Interrupted`,
-the CLI gets an error in place of the reply. It is cancelled if the CLI hangs up."""
+OnReply = Callable[[Reply], Awaitable[None]]
+"""Sees each reply, live or recorded, once it is logged and before the CLI does. It may wait. If it raises
+`Interrupted`, the CLI gets an error in place of the reply. It is cancelled if the CLI hangs up."""
 
 
 class Gateway:
@@ -64,10 +63,6 @@ class Gateway:
         self._handlers: set[asyncio.Task[Any]] = set()
         self._warnings: set[str] = set()
         self._open = False
-
-    @property
-    def overflowed(self) -> bool:
-        return isinstance(self.rejection, ContextOverflow)
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
@@ -162,10 +157,6 @@ class Gateway:
             self.rejection = outcome.error
             return outcome.response
         self.rejection = None
-        changes = await self._on_reply(call.request, outcome.reply) if self._on_reply else None
-        if not changes:
-            return outcome.response
-        for number, made in enumerate(outcome.reply.message.tool_calls):
-            if made.id in changes:
-                call.dialect.set_arguments(outcome.body, number, changes[made.id])
-        return call.respond(outcome.body, outcome.response.headers)
+        if self._on_reply:
+            await self._on_reply(outcome.reply)
+        return outcome.response

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -50,8 +49,6 @@ class Limits(Meter, Protocol):
 @dataclass(frozen=True)
 class Answered:
     reply: Reply
-    body: Json
-    """The reply as it would be if it were not streamed. The caller may change it."""
     response: Response
 
 
@@ -129,7 +126,7 @@ class Recorder:
             call.streamed and call.dialect.WIRE == "openai" and not asked_for_usage
         ):
             return answered
-        return Answered(answered.reply, answered.body, response)
+        return Answered(answered.reply, response)
 
     def _repeat(self, call: Call, outcome: ModelReplied | ModelFailed) -> Answered | TurnedDown:
         if isinstance(outcome, ModelFailed):
@@ -158,8 +155,8 @@ class Recorder:
         # As it will be read from the CLI's next request, so that it need not be logged again.
         message = replace(replied.message, native=None)
         self._threads.replied(seq, replace(replied, message=message))
-        body = deepcopy((replied.message.native or {})[_native_key(call)])
-        return Answered(Reply(message, replied.stop_reason, usage), body, call.respond(body, headers))
+        body = (replied.message.native or {})[_native_key(call)]
+        return Answered(Reply(message, replied.stop_reason, usage), call.respond(body, headers))
 
 
 def _native_key(call: Call) -> str:

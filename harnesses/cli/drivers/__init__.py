@@ -2,11 +2,18 @@
 
 from importlib.resources import files
 
+from termyard.engine.models.endpoints import Wire
 from termyard.harnesses.cli.base import CliHarness
 from termyard.harnesses.cli.link import HOME, Child
 
-_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-_LITELLM = {"openai": ("openai", "/v1"), "anthropic": ("anthropic", ""), "gemini": ("gemini", "/v1beta")}
+_LITELLM: dict[Wire, tuple[str, str]] = {
+    "openai": ("openai", "/v1"),
+    "anthropic": ("anthropic", ""),
+    "gemini": ("gemini", "/v1beta"),
+}
+LITELLM_WIRES = tuple(_LITELLM)
+LITELLM_ENV = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+"""Otherwise it downloads its prices at each start."""
 
 
 def litellm_route(cli: CliHarness) -> tuple[str, str]:
@@ -19,6 +26,6 @@ async def start_driver(cli: CliHarness, script: str, *arguments: str, **env: str
     """Returns once the agent has been imported, which takes seconds."""
     for source, target in ((script, "__main__.py"), ("pipe.py", "pipe.py")):
         await cli.write(f"driver/{target}", (files(__package__) / source).read_text())
-    child = await cli.spawn([f"{cli.root}/bin/python", f"{HOME}/driver", *arguments], _OFFLINE | env)
+    child = await cli.spawn([f"{cli.root}/bin/python", f"{HOME}/driver", *arguments], LITELLM_ENV | env)
     await child.receive()
     return child

@@ -85,9 +85,5 @@ def unfold(reply: Json) -> Iterator[Json | str]:
     yield DONE
 
 
-def set_arguments(reply: Json, call: int, arguments: str) -> None:
-    reply["choices"][0]["message"]["tool_calls"][call]["function"]["arguments"] = arguments
-
-
 def error(status: int, message: str, code: str | None) -> Json:
     return {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": code}}

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from termyard.engine.harness import Reply
 from termyard.engine.models.endpoints import Wire
-from termyard.engine.models.payloads import Json, decode
+from termyard.engine.models.payloads import Json
 from termyard.engine.models.provider import Request
 from termyard.engine.models.wires import gemini
 from termyard.harnesses.gateway.wires.common import json_text, stated, text_of, tool_of
@@ -34,14 +34,11 @@ def read(body: Json) -> tuple[list[Message], list[Tool]]:
     return said, [tool_of(f, f.get("parametersJsonSchema") or f.get("parameters")) for f in declared]
 
 
-def _calls(parts: list[Json]) -> list[Json]:
-    return [part["functionCall"] for part in parts if "functionCall" in part]
-
-
 def _model(parts: list[Json], earlier: int) -> Message:
+    made = (part["functionCall"] for part in parts if "functionCall" in part)
     calls = (
         ToolCall(f"call{number:05}", str(call["name"]), json_text(call.get("args")))
-        for number, call in enumerate(_calls(parts), earlier)
+        for number, call in enumerate(made, earlier)
     )
     return Message(
         "assistant", "".join(p.get("text", "") for p in parts if not p.get("thought")), tuple(calls)
@@ -96,10 +93,6 @@ def fold(events: list[Json]) -> Json:
 
 def unfold(reply: Json) -> Iterator[Json | str]:
     yield reply
-
-
-def set_arguments(reply: Json, call: int, arguments: str) -> None:
-    _calls(_parts(reply))[call]["args"] = decode(arguments.encode())
 
 
 def error(status: int, message: str, code: str | None) -> Json:

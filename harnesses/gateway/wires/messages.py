@@ -34,12 +34,9 @@ def _blocks(content: Any) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def _uses(blocks: list[Json]) -> list[Json]:
-    return [block for block in blocks if block["type"] == "tool_use"]
-
-
 def _assistant(blocks: list[Json]) -> Message:
-    calls = (ToolCall(str(use["id"]), str(use["name"]), json_text(use.get("input"))) for use in _uses(blocks))
+    uses = (block for block in blocks if block["type"] == "tool_use")
+    calls = (ToolCall(str(use["id"]), str(use["name"]), json_text(use.get("input"))) for use in uses)
     return Message("assistant", text_of([b for b in blocks if b["type"] == "text"]), tuple(calls))
 
 
@@ -103,10 +100,6 @@ def unfold(reply: Json) -> Iterator[Json | str]:
         yield {"type": "content_block_stop", "index": index}
     yield {"type": "message_delta", "delta": ending, "usage": reply.get("usage") or {"output_tokens": 0}}
     yield {"type": "message_stop"}
-
-
-def set_arguments(reply: Json, call: int, arguments: str) -> None:
-    _uses(reply["content"])[call]["input"] = decode(arguments.encode())
 
 
 def error(status: int, message: str, code: str | None) -> Json:

@@ -44,14 +44,11 @@ def _by_model(item: Json) -> bool:
     return item.get("role") == "assistant" or item.get("type", "").endswith(("reasoning", "_call"))
 
 
-def _calls(items: list[Json]) -> list[Json]:
-    return [item for item in items if item.get("type") in _ARGUMENTS]
-
-
 def _assistant(items: list[Json]) -> Message:
     calls = (
         ToolCall(str(c["call_id"]), str(c["name"]), json_text(c.get(_ARGUMENTS[c["type"]])))
-        for c in _calls(items)
+        for c in items
+        if c.get("type") in _ARGUMENTS
     )
     return Message(
         "assistant", "\n\n".join(text_of(i["content"]) for i in items if "role" in i), tuple(calls)
@@ -106,8 +103,3 @@ def _item_events(item: Json) -> Iterator[Json]:
         if text:
             yield {"type": "response.output_text.delta", "delta": text, **place}
     yield {"type": "response.output_item.done", "item": item}
-
-
-def set_arguments(reply: Json, call: int, arguments: str) -> None:
-    item = _calls(reply["output"])[call]
-    item[_ARGUMENTS[item["type"]]] = arguments
