@@ -15,6 +15,7 @@ import termyard
 from termyard.forge.build.places import relocate
 from termyard.forge.recordings.model import RecordedCommand
 from termyard.forge.stages.draft import Draft, task_files
+from termyard.forge.validation import examination
 
 CASTS = Path(__file__).parent / "recordings" / "build"
 NAMES = sorted(path.stem for path in CASTS.glob("*.cast"))
@@ -40,6 +41,12 @@ def build(yard, recordings, **options):
 
 def reasons(funnel):
     return {fate.name: fate.reason for fate in funnel.items}
+
+
+def repeat_once(monkeypatch):
+    """For tests in which nothing is flaky, so that further plays of the reference would only take time."""
+    monkeypatch.setattr(examination, "REPEATS", 1)
+    monkeypatch.setattr(examination, "QUICK_REPEATS", 1)
 
 
 @pytest.fixture(scope="module")

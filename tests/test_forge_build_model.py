@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from support import DOCKER_IMAGE, wait_until
-from test_forge_build import build, cast, reasons
+from test_forge_build import build, cast, reasons, repeat_once
 
 import termyard
 from termyard.forge.stages.draft import Draft
@@ -35,6 +35,11 @@ REPLIES = {
     "checks": {},
     "attempts": {"partials": ["echo 7 > count.txt"], "alternative": "grep -c . guests.txt > count.txt"},
 }
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    repeat_once(monkeypatch)
 
 
 def counting(folder, name="count", program="tally"):

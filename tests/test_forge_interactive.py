@@ -283,6 +283,16 @@ def test_after_a_kill_and_an_outage_of_the_judge_no_answered_call_is_made_again(
     assert termyard.check(db=native.db).ok
 
 
+def test_tasks_go_through_side_by_side_and_another_commands_task_is_never_replaced(native, serve, forged):
+    serve(Model())
+    shutil.copytree(forged, native.tasks)
+    for name in ("trees", "woods"):
+        shutil.copytree(forged / "trees", native.folder / "given" / name)
+    trees, woods = forge(native, native.folder / "given").items
+    assert (trees.detail[:13], woods.detail[:5]) == ("kept as it is", "hard:")
+    assert [path.parent.name for path in native.tasks.glob("*/interaction")] == ["woods"]
+
+
 def test_the_agents_and_the_judge_spend_from_the_budget_and_later_spells_remember_it(native, serve, forged):
     model = Model()
 

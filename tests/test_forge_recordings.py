@@ -14,7 +14,8 @@ from support import TERMYARD, write_files
 
 import termyard
 from termyard.forge.recordings import display
-from termyard.forge.recordings.read import Unreadable, find_recordings, read_recordings
+from termyard.forge.recordings.model import Unreadable
+from termyard.forge.recordings.read import find_recordings, read_recordings
 
 CASTS = Path(__file__).parent / "casts"
 

@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 from support import TERMYARD
+from test_forge_build import repeat_once
 
 import termyard
 from termyard.testing import Answer, Call, Fault
@@ -31,6 +32,11 @@ HARDER = EASY | {
 }
 LENIENT = EASY | {"checks": "test_made() { [ -f /app/out.txt ]; }"}
 AGENTS = {"plain": "sort -n in.txt > out.txt", "idle": "ls"}
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    repeat_once(monkeypatch)
 
 
 def record(path, *more):

@@ -165,6 +165,12 @@ def test_a_conversation_that_is_too_short_for_its_probes_is_a_problem(desk):
     assert "runs out of messages before saying 5.3.1" in message
 
 
+def test_a_script_for_several_steps_is_noted(desk):
+    steps = {f"steps/{name}/instruction.md": "Work." for name in "ab"}
+    _, (message,) = findings(scripted(desk, toml='[[steps]]\nname = "a"\n[[steps]]\nname = "b"', files=steps))
+    assert "several steps" in message
+
+
 def test_validate_reports_a_script_also_where_the_task_has_a_folder_for_each_mode(native):
     folder = scripted(native, {f"{NEED} must_include": "UTF-8"}, "collab/task")
     shutil.copytree(folder, native.tasks / "exec/task", ignore=shutil.ignore_patterns("interaction"))

@@ -1,6 +1,6 @@
 """Reads and screens recordings. What is refused here keeps none of its text, so no model or log can get it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from termyard.forge.build.places import relocate
-from termyard.forge.recordings.read import (
-    RecordedCommand,
-    Recording,
-    Unreadable,
-    find_recordings,
-    read_recordings,
-)
+from termyard.forge.recordings.model import RecordedCommand, Recording, Unreadable
+from termyard.forge.recordings.read import each_recording
 from termyard.forge.recordings.screening import duplicate_key, screen
-from termyard.forge.stages.draft import Draft, slug
+from termyard.forge.stages.draft import Draft
 from termyard.store.errors import InputError
 
 MAX_COMMANDS = 300
@@ -39,19 +34,18 @@ class Candidate(Struct, frozen=True):
 def read_candidates(paths: Sequence[Path], out: Path) -> list[tuple[str, Candidate]]:
     found: dict[str, Candidate] = {}
     firsts: dict[str, str] = {}
-    for file, recording in _recordings(paths):
+    for name, recording in each_recording(paths):
         if isinstance(recording, Unreadable):
-            name = _free(slug(file.stem), found)
+            name = _free(name, found)
             found[name] = Candidate(
                 Draft(name=name, image=""), refusal=_refusal(recording.reason, str(recording))
             )
             continue
-        name = slug(recording.name)
         if name in found or _is_anothers(out / name, recording):
             name = _free(f"{name}-{recording.digest[:6]}", found)
         draft = Draft(name=name, image="")
-        if drop := screen(recording):
-            found[name] = Candidate(draft, refusal=_refusal(drop.reason, drop.message))
+        if refusal := screen(recording):
+            found[name] = Candidate(draft, refusal=_refusal(refusal.reason, refusal.message))
         elif (first := firsts.setdefault(duplicate_key(recording), name)) != name:
             found[name] = Candidate(draft, refusal=("duplicate", f"it does the same as {first}"))
         elif len(recording.commands) > MAX_COMMANDS:
@@ -66,21 +60,6 @@ def read_candidates(paths: Sequence[Path], out: Path) -> list[tuple[str, Candida
             "\n".join(it[1] for it in refusals[:10] if it) or "There is no recording to build from."
         )
     return list(found.items())
-
-
-def _recordings(paths: Sequence[Path]) -> Iterator[tuple[Path, Recording | Unreadable]]:
-    files: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Name a recording, or a folder of them.")
-        if not (inside := find_recordings(path)):
-            raise InputError(f"{path} holds no recording. Name a folder with *.cast or recording.txt files.")
-        files |= {file.resolve(): file for file in inside}
-    for file in files.values():
-        try:
-            yield from ((file, recording) for recording in read_recordings(file))
-        except Unreadable as error:
-            yield file, error
 
 
 def _bounded(output: str) -> str:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from termyard.engine.tasks.harbor_schema import Text
 from termyard.forge.build.labels import CATEGORIES
 from termyard.forge.stages.repair import FORM
 
 Points = Annotated[int, Meta(ge=0, le=3)]
-Text = Annotated[str, Meta(min_length=1)]
 
 
 class Quality(Struct, frozen=True):

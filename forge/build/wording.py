@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from termyard.forge.build.facts import PROBES, Fact
-from termyard.forge.stages.draft import WORKDIR, slug
+from termyard.forge.stages.draft import WORKDIR
+from termyard.forge.words import slug
 from termyard.store.codec import content_hash
 
 _LONGEST_VALUE = 2000

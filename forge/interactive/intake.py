@@ -9,10 +9,10 @@ from termyard.engine.tasks.harbor import look_up
 from termyard.engine.tasks.load import discover
 from termyard.engine.tasks.model import Task
 from termyard.forge.interactive.screenplay import HOME
-from termyard.forge.stages.draft import slug
-from termyard.forge.stages.job import Drop, clip
+from termyard.forge.stages.job import Drop
 from termyard.forge.validation.texts import Texts
 from termyard.forge.validation.trials import trial_log
+from termyard.forge.words import clip, slug
 from termyard.store.errors import InputError
 
 _PART_CHARS, _MOST_FILES = 30_000, 100

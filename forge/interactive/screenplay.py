@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 from termyard.engine.tasks.harbor_schema import Text
 from termyard.engine.tasks.model import Task
 from termyard.engine.tasks.script import Authorization, FollowUp, Slice, Trigger
-from termyard.forge.stages.draft import slug
 from termyard.forge.stages.output import write_texts
 from termyard.forge.validation import contract
 from termyard.forge.validation.texts import Texts
+from termyard.forge.words import slug
 from termyard.store.collab import HardCheck, Item
 
 HOME = "interaction"

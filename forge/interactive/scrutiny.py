@@ -10,11 +10,12 @@ from termyard.engine.tasks.load import load
 from termyard.forge.interactive.authoring import FORM, with_script
 from termyard.forge.interactive.screenplay import Scene, Screenplay, Staged
 from termyard.forge.stages.flaws import Flaw
-from termyard.forge.stages.job import Job, clip, digest
+from termyard.forge.stages.job import Job, digest
 from termyard.forge.stages.output import on_disk
 from termyard.forge.validation.script import check_script
 from termyard.forge.validation.texts import Texts
 from termyard.forge.validation.verdict import Findings
+from termyard.forge.words import clip
 from termyard.store.errors import InputError
 
 _IMPRESSION = """You are about to work in someone's terminal. Here is what they have said, and some files that \

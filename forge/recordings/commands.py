@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from termyard.forge.recordings import bash
+from termyard.forge import bash
 from termyard.forge.recordings.model import RecordedCommand
 from termyard.forge.recordings.playback import Line
 from termyard.forge.recordings.prompts import CONTINUATION, MAX_PROMPT, Prompts, apart, folder_in

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from termyard.forge.recordings.model import Provenance, RecordedCommand, Recording, Unreadable, slug
+from termyard.forge.recordings.model import Provenance, RecordedCommand, Recording, Unreadable
+from termyard.forge.words import slug
 from termyard.store import events as ev
 from termyard.store.log import Episode, Log
 

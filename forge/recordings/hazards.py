@@ -5,7 +5,7 @@ import re
 
 from tree_sitter import Node
 
-from termyard.forge.recordings import bash
+from termyard.forge import bash
 from termyard.forge.recordings.model import RecordedCommand
 
 _VITAL = re.compile(

@@ -1,6 +1,5 @@
 """A recording, whatever form it came in."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
@@ -75,7 +74,3 @@ class Collected(Struct):
     """With the reason for each."""
     stopped: str | None = None
     """Why it ended early."""
-
-
-def slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:60].strip("-") or "recording"

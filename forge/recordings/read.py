@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,10 @@ from termyard.forge.recordings.model import (
     RecordedCommand,
     Recording,
     Unreadable,
-    slug,
 )
 from termyard.forge.recordings.playback import Line, Playback
+from termyard.forge.words import slug
 from termyard.store.errors import InputError
-
-__all__ = ["Provenance", "RecordedCommand", "Recording", "Unreadable", "find_recordings", "read_recordings"]
 
 MAX_COMMAND = 100_000
 _FORMATS: dict[int, Format] = {1: "asciicast-v1", 2: "asciicast-v2", 3: "asciicast-v3"}
@@ -40,6 +38,22 @@ def find_recordings(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     return sorted(file for file in path.rglob("*") if file.is_file() and _is_recording(file))
+
+
+def each_recording(paths: Sequence[Path]) -> Iterator[tuple[str, Recording | Unreadable]]:
+    """All that lies under the paths, with its name. A file that is named twice is read once."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a recording, a folder of them, or a log.")
+        if not (inside := find_recordings(path)):
+            raise InputError(f"{path} holds no recording. Name a folder with *.cast or recording.txt files.")
+        files |= {file.resolve(): file for file in inside}
+    for file in files.values():
+        try:
+            yield from ((recording.name, recording) for recording in read_recordings(file))
+        except Unreadable as error:
+            yield slug(file.stem), error
 
 
 def read_recordings(path: Path, *, episode: str | None = None, run: str | None = None) -> list[Recording]:

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 from tree_sitter import Node
 
-from termyard.forge.recordings import bash, hazards, privacy
+from termyard.forge import bash
+from termyard.forge.recordings import hazards, privacy
 from termyard.forge.recordings.model import Recording
 
 Reason = Literal["secret", "personal_data", "destructive", "full_screen", "too_short", "not_reproducible"]
@@ -18,15 +19,15 @@ _FILLERS = {"clear", "exit", "logout", "history", "reset"}
 _LOOKING = {"cd", "ls", "ll", "cat", "pwd", "echo", "man", "which", "whoami"}
 
 
-class Drop(Struct, frozen=True):
+class Refusal(Struct, frozen=True):
     reason: Reason
     message: str
     """It never quotes a secret or personal data."""
 
 
-def screen(recording: Recording) -> Drop | None:
+def screen(recording: Recording) -> Refusal | None:
     """Why the recording must not become a task, or None."""
-    return next(_drops(recording), None)
+    return next(_refusals(recording), None)
 
 
 def duplicate_key(recording: Recording) -> str:
@@ -39,31 +40,31 @@ def duplicate_key(recording: Recording) -> str:
     return hashlib.sha256(msgspec.json.encode(work)).hexdigest()
 
 
-def _drops(recording: Recording) -> Iterator[Drop]:
+def _refusals(recording: Recording) -> Iterator[Refusal]:
     yield from _private(recording)
     commands = list(enumerate(recording.commands, 1))
     for number, command in commands:
         if found := hazards.destruction(command):
-            yield Drop("destructive", f"Command {number} {found}.")
+            yield Refusal("destructive", f"Command {number} {found}.")
     for number, command in commands:
         if found := hazards.full_screen_program(
             command, observed=recording.provenance.format != "transcript"
         ):
-            yield Drop(
+            yield Refusal(
                 "full_screen",
                 f"Command {number} opens {found} on the whole screen, which cannot be replayed.",
             )
     for number, command in commands:
         if found := hazards.outside_need(command):
-            yield Drop("not_reproducible", f"Command {number} needs {found}.")
+            yield Refusal("not_reproducible", f"Command {number} needs {found}.")
     count = sum(words[0] not in _FILLERS for it in recording.commands for _, words in bash.calls(it.command))
     if count < MIN_COMMANDS:
-        yield Drop("too_short", f"A task needs at least {MIN_COMMANDS} commands, and it has {count}.")
+        yield Refusal("too_short", f"A task needs at least {MIN_COMMANDS} commands, and it has {count}.")
     if all(_only_looks(it.command) for it in recording.commands):
-        yield Drop("too_short", "Its commands only look around.")
+        yield Refusal("too_short", "Its commands only look around.")
 
 
-def _private(recording: Recording) -> Iterator[Drop]:
+def _private(recording: Recording) -> Iterator[Refusal]:
     about = (str(it) for it in msgspec.structs.astuple(recording.provenance) if it)
     places = {
         "on its screen": "\n".join([recording.text, *(it.command for it in recording.commands)]),
@@ -72,12 +73,12 @@ def _private(recording: Recording) -> Iterator[Drop]:
     }
     for place, text in places.items():
         if kind := privacy.secret_in(text):
-            yield Drop("secret", f"A secret ({kind}) is {place}. If it is real, revoke it.")
+            yield Refusal("secret", f"A secret ({kind}) is {place}. If it is real, revoke it.")
     if recording.password_typed:
-        yield Drop("secret", "Its keystrokes answer a password prompt. Record without input capture.")
+        yield Refusal("secret", "Its keystrokes answer a password prompt. Record without input capture.")
     for place, text in places.items():
         if kind := privacy.personal_data_in(text):
-            yield Drop("personal_data", f"Personal data ({kind}) is {place}.")
+            yield Refusal("personal_data", f"Personal data ({kind}) is {place}.")
 
 
 def _only_looks(command: str) -> bool:

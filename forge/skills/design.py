@@ -8,13 +8,13 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from termyard.engine.sandbox.base import HOST_IMAGE
+from termyard.engine.tasks.harbor_schema import Text
 from termyard.forge.skills.model import Skill
-from termyard.forge.stages.draft import Draft, slug
+from termyard.forge.stages.draft import Draft
 from termyard.forge.stages.flaws import Flaw
 from termyard.forge.stages.job import Job
 from termyard.forge.stages.repair import FORM, objection, validation_flaws
-
-Written = Annotated[str, Meta(min_length=1)]
+from termyard.forge.words import slug
 
 _DESIGN = f"""You design a new task for terminal agents, one that cannot be done without the given skills. \
 Invent a realistic setting and its input files, and let the skills' pitfalls occur in them.
@@ -31,12 +31,12 @@ the agent cannot know. If they agree, leave both lists empty."""
 class Design(Struct, frozen=True):
     """A whole task."""
 
-    instruction: Written
-    solution: Written
-    checks: Written
+    instruction: Text
+    solution: Text
+    checks: Text
     files: dict[str, str] = {}
     dockerfile: str | None = None
-    partials: Annotated[tuple[Written, ...], Meta(max_length=3)] = ()
+    partials: Annotated[tuple[Text, ...], Meta(max_length=3)] = ()
     category: str = "other"
 
 

@@ -8,16 +8,16 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from termyard.forge.recordings.read import Recording, Unreadable, find_recordings, read_recordings
+from termyard.forge.recordings.model import Recording, Unreadable
+from termyard.forge.recordings.read import each_recording
 from termyard.forge.recordings.screening import duplicate_key, screen
+from termyard.forge.recordings.transcript import transcript
 from termyard.forge.skills.model import Learnt, Skill, Text
-from termyard.forge.stages.draft import slug
 from termyard.forge.stages.funnel import Fate, Funnel
-from termyard.forge.stages.job import Drop, Job, clip
+from termyard.forge.stages.job import Drop, Job
 from termyard.forge.stages.pipeline import Stage, run_stages
-from termyard.forge.stages.transcript import transcript
 from termyard.forge.stages.workshop import Workshop
-from termyard.store.errors import InputError
+from termyard.forge.words import clip, slug
 
 MAX_LOG_CHARS = 40_000
 
@@ -54,20 +54,9 @@ class _Lesson(Struct, frozen=True):
 
 def read_logs(paths: Sequence[Path]) -> dict[str, Recording | Unreadable]:
     """By a name that is each one's own."""
-    if missing := [path for path in paths if not path.exists()]:
-        raise InputError(
-            f"{missing[0]}: there is no such file. Name a recording, a folder of them, or a log."
-        )
     logs: dict[str, Recording | Unreadable] = {}
-    for file in dict.fromkeys(file for path in paths for file in find_recordings(path)):
-        try:
-            found: list[tuple[str, Recording | Unreadable]] = [(it.name, it) for it in read_recordings(file)]
-        except Unreadable as error:
-            found = [(slug(file.stem), error)]
-        for name, log in found:
-            logs[f"{name}.{len(logs)}" if name in logs else name] = log
-    if not logs:
-        raise InputError(f"{paths[0]} holds no recording. Name a .cast file, a recording.txt, or a log.")
+    for name, log in each_recording(paths):
+        logs[f"{name}.{len(logs)}" if name in logs else name] = log
     return logs
 
 

@@ -8,9 +8,10 @@ from termyard.engine.run.settings import Settings
 from termyard.forge.skills.design import shown
 from termyard.forge.stages.draft import Draft
 from termyard.forge.stages.flaws import Flaw
-from termyard.forge.stages.job import Job, clip, digest
+from termyard.forge.stages.job import Job, digest
 from termyard.forge.stages.rollouts import RETRIES, Profile, Rollouts
 from termyard.forge.validation import trials
+from termyard.forge.words import clip
 from termyard.store import events as ev
 from termyard.store.log import Log
 

@@ -1,1 +1,1 @@
-"""What every pipeline of the forge shares: logged stages, recorded model calls, drafts and their repair."""
+"""What every pipeline of the forge shares: logged stages, recorded model calls, drafts, repairs and rollouts."""

@@ -1,7 +1,6 @@
 """A task in the making, and its form on disk."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +36,6 @@ class Draft(Struct, frozen=True, kw_only=True):
     def write_to(self, folder: Path) -> None:
         (folder / "environment").mkdir(parents=True)
         write_texts(folder, task_files(self))
-
-
-def slug(text: str) -> str:
-    return "-".join(re.findall(r"[^\W_]+", text.lower(), re.ASCII))[:60].strip("-") or "task"
 
 
 def bad_path(path: str) -> bool:

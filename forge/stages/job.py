@@ -112,13 +112,6 @@ def digest(value: object) -> str:
     return content_hash(msgspec.json.encode(value, order="deterministic"))
 
 
-def clip(text: str, most: int) -> str:
-    """For a model to read: the two ends, and how much lay between them."""
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
-
-
 def _tool(kind: type[Struct]) -> Tool:
     _, definitions = msgspec.json.schema_components([kind])
     schema = definitions.pop(kind.__name__)

@@ -1,14 +1,15 @@
 """Takes items through named stages, several at once, and goes on from where the log says that each one was."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Literal, TypeVar
 
-import anyio
 import msgspec
 from msgspec import Struct
 
 from termyard.engine.errors import EpisodeError, RunStopped
+from termyard.engine.run.scheduler import in_parallel
 from termyard.forge.stages.funnel import Fate, Funnel, make_funnel
 from termyard.forge.stages.job import Drop, Job, digest
 from termyard.forge.stages.workshop import Workshop
@@ -36,16 +37,13 @@ async def run_stages(
     """`items` are names with their first states. `report` hears of each one as it ends."""
     fates: dict[int, Fate] = {}
 
-    async def work(queue: Iterator[tuple[int, tuple[str, S]]]) -> None:
-        for place, (name, state) in queue:
-            fates[place] = await _carry(Job(shop, name, _key(shop, name, state)), state, stages)
-            report(fates[place])
+    async def work(place: int, name: str, state: S) -> None:
+        fates[place] = await _carry(Job(shop, name, _key(shop, name, state)), state, stages)
+        report(fates[place])
 
-    queue = iter(enumerate(items))
     try:
-        async with anyio.create_task_group() as workers:
-            for _ in range(min(shop.options.concurrency, len(items))):
-                workers.start_soon(work, queue)
+        jobs = (partial(work, place, *item) for place, item in enumerate(items))
+        await in_parallel(jobs, shop.options.concurrency)
     except BaseExceptionGroup as group:
         raise first_error(group) from None
     ordered = [fates[place] for place in sorted(fates)]

@@ -13,7 +13,8 @@ from termyard.engine.tasks.harbor_schema import Text
 from termyard.engine.tasks.script import Script, listed
 from termyard.engine.user import prose
 from termyard.forge.validation.texts import Texts, mentions
-from termyard.forge.validation.verdict import Findings, some
+from termyard.forge.validation.verdict import Findings
+from termyard.forge.words import some
 from termyard.store.errors import InputError
 
 FILE = "oracle_contract.json"

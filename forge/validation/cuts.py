@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-_BASH = Language(tree_sitter_bash.language())
+from termyard.forge import bash
+
 _OTHER_LANGUAGE = re.compile(r"#!(?!.*\b(?:ba|da)?sh\b)")
 _CHANGES_NO_FILE = re.compile(
     rb"[:.\[]|cat|cd|cmp|cut|date|diff|dirname|du|echo|exit|file|grep|head|ls|popd|printf|pushd|pwd|set|shopt"
@@ -21,7 +21,7 @@ def incomplete(script: str, most: int) -> dict[str, str]:
     There are none if the script is not bash, or has only one command that can change a file.
     """
     source = script.encode(errors="replace") + b"\n"
-    root = Parser(_BASH).parse(source).root_node
+    root = bash.parse(script)
     if root.has_error or _OTHER_LANGUAGE.match(script):
         return {}
     acting = [node for node in _statements(root) if _acts(node)]

@@ -13,7 +13,8 @@ from termyard.forge.validation.reach import Search
 from termyard.forge.validation.script import check_script
 from termyard.forge.validation.texts import Texts
 from termyard.forge.validation.trials import Played
-from termyard.forge.validation.verdict import Findings, Validation, some
+from termyard.forge.validation.verdict import Findings, Validation
+from termyard.forge.words import some
 from termyard.store.errors import InputError
 from termyard.store.events import Failure
 

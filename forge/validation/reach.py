@@ -7,7 +7,8 @@ import shlex
 
 from termyard.forge.validation.states import State, is_by_product
 from termyard.forge.validation.texts import Texts, mentions, names_path
-from termyard.forge.validation.verdict import Findings, some
+from termyard.forge.validation.verdict import Findings
+from termyard.forge.words import some
 
 MIN_BYTES = 16
 """Shorter files are alike by chance, unless their name gives them away."""

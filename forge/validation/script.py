@@ -16,7 +16,8 @@ from termyard.engine.user import machine
 from termyard.engine.user.actor import refusals
 from termyard.forge.validation.contract import check_coverage
 from termyard.forge.validation.texts import Texts
-from termyard.forge.validation.verdict import Findings, some
+from termyard.forge.validation.verdict import Findings
+from termyard.forge.words import some
 from termyard.store.taxonomy import SCENARIOS
 
 
@@ -30,6 +31,8 @@ def check_script(texts: Texts, found: Findings) -> None:
         found.add("script", f"{origin}: {fault}")
     for doubt in (*_idle_parts(script), *_bad_bash(script)):
         found.add("script", f"{origin}: {doubt}", certain=False)
+    if len(texts.task.steps) > 1:
+        found.add("script", f"{origin}: collab mode cannot play a task of several steps.", certain=False)
     for doubt in _trap_doubts(texts, interaction):
         found.add("script", doubt, certain=False)
     check_coverage(texts, script, found)

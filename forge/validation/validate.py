@@ -16,8 +16,7 @@ from termyard.engine.tasks.load import discover
 from termyard.engine.tasks.model import Task
 from termyard.forge.validation.examination import Examination
 from termyard.forge.validation.trials import trial_log
-from termyard.forge.validation.verdict import Problem as Problem
-from termyard.forge.validation.verdict import Validation as Validation
+from termyard.forge.validation.verdict import Problem, Validation
 from termyard.store.errors import InputError, first_error
 
 MAX_REPEATS = MAX_CUTS = 100

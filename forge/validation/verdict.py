@@ -74,7 +74,3 @@ class Findings:
             passed_partials=self.passed_partials,
             trials=tuple(self.trials),
         )
-
-
-def some(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

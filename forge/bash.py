@@ -17,8 +17,12 @@ _MAX_WORD = 2000
 """`shlex` is slow on a longer one."""
 
 
+def parse(script: str) -> Node:
+    return Parser(_BASH).parse(script.encode(errors="replace") + b"\n").root_node
+
+
 def nodes(script: str) -> Iterator[Node]:
-    waiting = [Parser(_BASH).parse(script.encode(errors="replace") + b"\n").root_node]
+    waiting = [parse(script)]
     while waiting:
         yield (node := waiting.pop())
         waiting += reversed(node.children)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from termyard.forge.recordings.model import RecordedCommand
-from termyard.forge.stages.job import clip
+from termyard.forge.words import clip
 
 
 def transcript(commands: Sequence[RecordedCommand], output_chars: int = 40_000) -> str:
