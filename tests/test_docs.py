@@ -22,7 +22,9 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 PARSED_ONLY = {
     r"://|--ray\b": "it would go to another machine",
     r"^view\b": "it serves until it is stopped",
-    r"^demo\b": "it plays every bundled task, which test_cli.py does",
+    r"^(demo|calibrate)\b": "it plays every bundled task, and has a test of its own",
+    r"\bguest-list\b": "test_builtin.py writes that guide's task, and runs it",
+    r"\bcollab/.verified": "it needs tasks that a model has written",
     r"^clean\b": "it would remove images that other tests use",
     r"^harness check|my-agent,": "it needs the tutorial's package, which test_harness_commands.py installs",
     r"^forge review \S+$": "it asks questions at a terminal",
@@ -33,6 +35,7 @@ CHEAPLY = {
     "run": "--sandbox native --image host --max-tasks 1 --max-steps 2",
     "validate": "--sandbox native --image host --repeats 1",
     "forge build": "--sandbox native --image host --repairs 0",
+    "forge interactive": "--sandbox native --image host --repairs 0",
     "forge skills": "--sandbox native --image host --repairs 0",
 }
 """Added at the end of a command, where a flag wins over an earlier one."""
@@ -91,7 +94,7 @@ def stage(tmp_path_factory):
     trial = {
         "id": "1",
         "task_name": "git-gc",
-        "agent_info": {"name": "oracle"},
+        "agent_info": {"name": "shell", "model_info": {"provider": "openai", "name": "gpt-5"}},
         "verifier_result": {"rewards": {"reward": 1}},
     }
     files = {
@@ -125,8 +128,8 @@ def test_the_commands_of_a_page_work_in_their_order(page, stage, tmp_path, monke
         argv = [termyard.episodes(db=options.db)[0].id if word == "EPISODE" else word for word in words]
         argv += next((it.split() for name, it in CHEAPLY.items() if line.startswith(f"{name} ")), [])
         code = main(argv + ["--dry-run"] * bool(re.search(DRY_RUN, line)))
-        assert code == 0, f"termyard {line}\n{''.join(capsys.readouterr())}"
-        capsys.readouterr()
+        said = "".join(capsys.readouterr())
+        assert code == 0, f"termyard {line}\n{said}\nMend the page, or add to `stage` or PARSED_ONLY."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)

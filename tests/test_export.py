@@ -14,6 +14,7 @@ from avt import Vt
 from conftest import native_problem
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support import Yard, need, of_type
 
 import termyard
@@ -102,6 +103,13 @@ def test_jsonl_can_hold_one_episode_with_its_events(yard, tmp_path, capsys):
     assert json.loads(out.read_text()) == {"run": "@run"} | json.loads(capsys.readouterr().out)
 
 
+def test_html_is_the_report_of_the_run(yard, tmp_path):
+    assert export(format="html", out=tmp_path / "report.html", db=yard.db).episodes == 4
+    page = (tmp_path / "report.html").read_text()
+    assert page.lower().startswith("<!doctype html>")
+    assert all(it in page for it in ("@run", FORMULA, "openai/gpt-4o"))
+
+
 def test_a_trajectory_holds_what_the_model_said_and_was_told(yard, tmp_path):
     episode = episode_of(yard, "shell")
     assert len(export(format="atif", out=tmp_path, db=yard.db).files) == len(os.listdir(tmp_path)) == 4
@@ -185,8 +193,6 @@ def test_a_cast_draws_commands_that_left_no_bytes_and_maps_events_to_its_clock()
 
 @pytest.mark.parametrize("task", ["../../x", "/etc/x", "..", "a\\b\0", "é" * 300, "x" * 300, "-rf", ""])
 def test_a_tasks_name_cannot_leave_the_folder(yard, task):
-    from msgspec.structs import replace
-
     assert re.fullmatch(
         r"\w[\w-]{0,110}\.cast", file_name(replace(yard.episodes()[0], task=task), ".cast"), re.ASCII
     )
