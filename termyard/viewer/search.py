@@ -85,7 +85,8 @@ def snippet(record: ev.Record, query: str) -> Snippet:
     found = re.search(rf"(?<![^\W_])(?:{'|'.join(filter(None, words))})", text, re.IGNORECASE)
     start, end = found.span() if found else (0, 0)
     before = "…" * (start > _AROUND) + text[max(0, start - _AROUND) : start]
-    return Snippet(record.seq, before, text[start:end][:500], text[end : end + 2 * _AROUND])
+    after = text[end : end + _AROUND] + "…" * (len(text) > end + _AROUND)
+    return Snippet(record.seq, before, text[start:end][:500], after)
 
 
 def _terms(query: str) -> list[str]:
@@ -100,6 +101,4 @@ def _text(event: ev.Event) -> str:
             parts.append(event.message.content)
         case ev.EpisodeFinished(error=ev.Failure(message=message)):
             parts.append(message)
-        case ev.FinalState():
-            parts += [file.path for file in event.files]
     return "\n".join(filter(None, parts))

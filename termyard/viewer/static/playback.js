@@ -14,6 +14,11 @@ function show(time) {
   slider.value = time;
   slider.ariaValueText = seconds(time);
   clock.textContent = `${seconds(time)} / ${seconds(+slider.max)}`;
+  requestAnimationFrame(() => {
+    // The panel may be lower than the terminal.
+    const last = [...glass.querySelectorAll(".ap-line")].findLast((line) => line.textContent.trim());
+    glass.scrollTop = (last?.offsetTop ?? 0) + 50 - glass.clientHeight;
+  });
 }
 
 function point(step) {
@@ -22,13 +27,15 @@ function point(step) {
 }
 
 function pointAt(time) {
-  const steps = [...document.querySelectorAll(".timeline > li")];
-  point(steps.find((it) => timeOf(it) >= time) ?? steps.at(-1));
+  const step = [...document.querySelectorAll(".timeline > li")].find((it) => timeOf(it) >= time);
+  const beside = getComputedStyle(panel).position === "sticky";
+  if (beside && step && !step.matches(".now")) step.scrollIntoView({ block: "nearest" });
+  point(step);
 }
 
 async function seek(time) {
-  show(time);
   await player.seek(time + 5e-7); // Past the frame itself, and short of the next.
+  show(time);
 }
 
 async function seekTarget() {
@@ -40,7 +47,7 @@ async function seekTarget() {
 }
 
 function mark([seq, kind, title, href]) {
-  const link = Object.assign(document.createElement("a"), { className: kind, title, href });
+  const link = Object.assign(document.createElement("a"), { className: kind, title, href, tabIndex: -1 });
   link.style.left = `${(100 * times[seq - 1]) / slider.max}%`;
   return link;
 }
