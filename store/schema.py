@@ -34,7 +34,7 @@ CREATE TABLE episodes (
     parent TEXT, purpose TEXT NOT NULL, agent_stopped TEXT, original TEXT, reverified REAL);
 CREATE INDEX episodes_by_run ON episodes (run, started);
 CREATE INDEX episodes_by_task ON episodes (run, task, started);
-CREATE INDEX episodes_by_outcome ON episodes (run, status, reward >= 1, started);
+CREATE INDEX episodes_by_outcome ON episodes (run, iif(status = 'scored', reward >= 1, status), started);
 CREATE INDEX episodes_by_error ON episodes (run, error_kind, started) WHERE error_kind IS NOT NULL;
 CREATE INDEX episodes_that_count ON episodes (run, status, reward) WHERE replaced_by IS NULL AND purpose = 'run';
 CREATE TABLE usage (

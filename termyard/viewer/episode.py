@@ -3,7 +3,6 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,33 +11,17 @@ import msgspec
 from termyard.exchange import cast
 from termyard.store import collab
 from termyard.store import events as ev
-from termyard.store.codec import type_name
 from termyard.store.errors import InputError
 from termyard.store.log import Episode, Log
 from termyard.store.scoring import Check
-from termyard.viewer import listing, story
+from termyard.viewer import listing, timeline
+from termyard.viewer.timeline import Step
 
 PAGE_EVENTS = 500
 _MAX_PAUSE_SEC = 2.0
 _MOST_FILE_BYTES = 1 << 20
 _MOST_DIFF_LINES = 3000
 _GIVEN = "environment/"
-
-
-@dataclass
-class Step:
-    record: ev.Record
-    passage: story.Passage | None
-    result: ev.Record | None = None
-    """The end of its command, if nothing came between."""
-
-    @property
-    def type(self) -> str:
-        return type_name(self.record.event)
-
-    @property
-    def seqs(self) -> list[int]:
-        return [it.seq for it in (self.record, self.result) if it]
 
 
 class Change(NamedTuple):
@@ -75,19 +58,11 @@ class Details:
         self, page: int = 1, *, everything: bool = False, also: int = 0, size: int = PAGE_EVENTS
     ) -> list[Step]:
         """The story, the events that verdicts cite, and `also` that one."""
-        wanted = {also, *self._cited}
-        steps: list[Step] = []
-        span = ((page - 1) * size, page * size)
-        for row in self._log.rows(
-            "WHERE stream = ? AND seq > ? AND seq <= ? ORDER BY seq", self.episode.id, *span
-        ):
-            record = self._log.decode(row)
-            passage = story.tell(event := record.event)
-            if isinstance(event, ev.CommandFinished) and steps and steps[-1].record.seq == record.cause:
-                steps[-1].result = record
-            elif passage or everything or record.seq in wanted or isinstance(event, ev.ScreenRead):
-                steps.append(Step(record, passage))
-        return steps
+        seqs = range((page - 1) * size + 1, page * size + 1)
+        rows = self._log.rows(
+            "WHERE stream = ? AND seq BETWEEN ? AND ? ORDER BY seq", self.episode.id, seqs[0], seqs[-1]
+        )
+        return timeline.steps(map(self._log.decode, rows), seqs if everything else {also, *self._cited})
 
     def verdicts(self, step: Step) -> list[Check]:
         """Those that cite it."""

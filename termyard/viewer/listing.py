@@ -19,12 +19,8 @@ COUNTED = 500
 Page = Annotated[int, Meta(ge=1, le=10**9)]
 Outcome = Literal["passed", "failed", "error", "unfinished"]
 
-_OUTCOMES: dict[Outcome, str] = {
-    "passed": "status = 'scored' AND (reward >= 1) = 1",  # Spelt as in the index.
-    "failed": "status = 'scored' AND (reward >= 1) = 0",
-    "error": "status = 'error' AND (reward >= 1) IS NULL",
-    "unfinished": "status = 'unfinished' AND (reward >= 1) IS NULL",
-}
+_OUTCOME = "iif(status = 'scored', reward >= 1, status)"
+"""Spelt as in the index `episodes_by_outcome`."""
 _COUNTS = "replaced_by IS NULL AND purpose = 'run'"
 
 
@@ -149,8 +145,10 @@ def _conditions(log: Log, run: RunHead, wanted: Filters) -> tuple[str, list[obje
         if wanted.agent > len(groups):
             raise InputError(f"The run {run.name} has only {len(groups)} configurations.")
         given |= {name: getattr(groups[wanted.agent - 1], name) for name in ("harness", "model", "mode")}
-    conditions = [f"{name} {'IS' if value is None else '='} ?" for name, value in given.items()]
-    return " AND ".join(conditions + ([_OUTCOMES[wanted.status]] if wanted.status else [])), [*given.values()]
+    if wanted.status:
+        given[_OUTCOME] = {"passed": 1, "failed": 0}.get(wanted.status, wanted.status)
+    conditions = (f"{name} {'IS' if value is None else '='} ?" for name, value in given.items())
+    return " AND ".join(conditions), list(given.values())
 
 
 def _failure(failed: str) -> tuple[str, list[str]]:

@@ -98,7 +98,7 @@ def _text(event: ev.Event) -> str:
     parts = [getattr(event, name, "") for name in _FIELDS]
     match event:
         case ev.ModelReplied(role="agent"):
-            parts.append(event.message.content)
+            parts += [event.message.content, *(call.arguments for call in event.message.tool_calls)]
         case ev.EpisodeFinished(error=ev.Failure(message=message)):
             parts.append(message)
     return "\n".join(filter(None, parts))

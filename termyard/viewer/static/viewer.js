@@ -6,7 +6,7 @@ let served = document.body.cloneNode(true);
 // Changes only what the server changed, so that focus, typing, open folds and the player stay as they are.
 function patch(live, before, after) {
   if (before.isEqualNode(after)) return;
-  if (!after.tagName || before.tagName !== after.tagName || before.id !== after.id) {
+  if (!after.tagName || before.tagName !== after.tagName) {
     return live.replaceWith(after.cloneNode(true));
   }
   for (const name of new Set([...before.getAttributeNames(), ...after.getAttributeNames()])) {
@@ -15,14 +15,16 @@ function patch(live, before, after) {
     else if (value !== before.getAttribute(name)) live.setAttribute(name, value);
   }
   const old = [...before.childNodes].map((node, index) => [live.childNodes[index], node]);
-  const ids = new Set([...before.children].map((node) => node.id));
-  const staying = new Set([...after.children].map((node) => node.id));
   let next = 0;
   for (const node of after.childNodes) {
-    while (old[next]?.[1].id && !staying.has(old[next][1].id)) old[next++][0].remove();
-    if (next === old.length || (node.id && !ids.has(node.id))) {
+    // A node with an id is looked for. Any other takes the place that is next, unless an id holds it.
+    const place = node.id ? old.findIndex(([, it]) => it.id === node.id) : old[next]?.[1].id ? -1 : next;
+    if (place < next || place === old.length) {
       live.insertBefore(node.cloneNode(true), old[next]?.[0] ?? null);
-    } else patch(...old[next++], node);
+      continue;
+    }
+    while (next < place) old[next++][0].remove();
+    patch(...old[next++], node);
   }
   for (const [node] of old.slice(next)) node.remove();
 }
