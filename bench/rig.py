@@ -46,13 +46,23 @@ class Rig:
         count: int,
         *flags: object,
         env: Mapping[str, str] = {},
-        program: tuple[str, str] = ("-m", "termyard"),
         started: Callable[[int], None] = lambda pid: None,
     ) -> Played:
         """`count` attempts for each agent, and every one must pass."""
         folder, variables = self.folder(), {"TERMYARD_CACHE": peers.HOME / "cache", **env}
         command = [*self.env, *(f"{name}={value}" for name, value in variables.items()), sys.executable]
-        command += [*program, "run", str(self.task), "--network", "none", "--retries", "0", "-k", str(count)]
+        command += [
+            "-m",
+            "termyard",
+            "run",
+            str(self.task),
+            "--network",
+            "none",
+            "--retries",
+            "0",
+            "-k",
+            str(count),
+        ]
         cost = timed([*command, *map(str, flags)], folder, started)
         db = folder / "termyard.db"
         for group in termyard.report(db=db).groups:

@@ -18,12 +18,6 @@ from bench.measure import Figure, expect, options, report, timed
 from bench.rig import Rig, open_rig
 
 OVERLAY = "services:\n  main:\n    network_mode: none\n    stop_grace_period: 0s\n"
-# Only root on the engine's machine can reach a container's files directly. This takes everyone else's path.
-THROUGH_API = (
-    "-c",
-    "from termyard.engine.sandbox.docker import sandbox; from termyard.cli.main import main;"
-    "assert sandbox._is_plain_layer; sandbox._is_plain_layer = lambda _: False; raise SystemExit(main())",
-)
 
 
 def main() -> int:
@@ -34,9 +28,9 @@ def main() -> int:
     if not _docker("image", "ls", "--quiet", given.image):
         _docker("pull", given.image)
 
-    def ours(sandbox: str, count: int, program: tuple[str, str] = ("-m", "termyard")) -> float:
+    def ours(sandbox: str, count: int, **env: str) -> float:
         flags = ("--sandbox", sandbox, "-n", given.concurrency)
-        return count / rig.play(count, *flags, program=program).cost.seconds
+        return count / rig.play(count, *flags, env=env).cost.seconds
 
     def floor(*arguments: object, count: int) -> float:
         command = [*rig.env, sys.executable, str(Path(__file__).with_name("floors.py"))]
@@ -57,7 +51,7 @@ def main() -> int:
             yield Figure("  share of the floor", rate / bare)
             yield Figure(f"  times Harbor, at {given.episodes}", ours(sandbox, given.episodes) / theirs)
         if os.geteuid() == 0:
-            rate = ours("docker", given.episodes, THROUGH_API)
+            rate = ours("docker", given.episodes, TERMYARD_DOCKER_API="1")
             yield Figure(
                 f"docker as a user other than root: times Harbor, at {given.episodes}", rate / theirs
             )

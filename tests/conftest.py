@@ -64,6 +64,13 @@ def docker(tmp_path):
     return Yard(tmp_path, "docker", None)
 
 
+@pytest.fixture
+def docker_api(docker, monkeypatch):
+    """Docker as a user other than root has it."""
+    monkeypatch.setenv("TERMYARD_DOCKER_API", "1")
+    return docker
+
+
 @pytest.fixture(params=["native", "docker"])
 def yard(request):
     """The test runs once on each back end."""

@@ -15,11 +15,15 @@ from termyard.engine.errors import SandboxError
 from termyard.engine.files import File
 from termyard.engine.sandbox.base import ENDPOINT
 from termyard.engine.sandbox.commands import execute
-from termyard.engine.sandbox.docker import sandbox as docker_sandbox
 from termyard.engine.sandbox.native import layers
 from termyard.engine.sandbox.native.sandbox import find_slirp
 
 ROUTES = "tail -n +2 /proc/net/route | wc -l"
+
+
+@pytest.fixture(params=["native", "docker", "docker_api"])
+def yard(request):
+    return request.getfixturevalue(request.param)
 
 
 async def output(sandbox, script, **options):
@@ -58,12 +62,6 @@ async def test_files_come_back_as_they_were_written(yard):
     async with open_sandbox(yard) as sandbox:
         await sandbox.write(files)
         assert (await sandbox.read(["/app/d", "/not/there"], 1 << 20)).files == files
-
-
-async def test_changes_are_the_same_through_dockers_api(docker, monkeypatch):
-    monkeypatch.setattr(docker_sandbox, "_is_plain_layer", lambda _: False)
-    await test_changes_hold_modes_links_deletions_and_files_anywhere(docker)
-    await test_the_cap_leaves_out_big_files_first_and_says_so(docker)
 
 
 async def test_changes_hold_modes_links_deletions_and_files_anywhere(yard):

@@ -12,11 +12,11 @@ from aiodocker.containers import DockerContainer
 from termyard.engine.errors import SandboxError
 from termyard.engine.sandbox import owner
 from termyard.engine.sandbox.base import HOST_IMAGE, KEEPER, LOG_FOLDERS, MAX_PROCESSES, Image, Sandbox, Spec
-from termyard.engine.sandbox.docker import client, compose
+from termyard.engine.sandbox.docker import client, compose, shortcut
 from termyard.engine.sandbox.docker.client import OWNER_LABEL, SANDBOX_LABEL, cli, ignoring, sandbox_errors
 from termyard.engine.sandbox.docker.images import Images, unpacked
 from termyard.engine.sandbox.docker.recipe import REPOSITORY, name_refusals
-from termyard.engine.sandbox.docker.sandbox import DockerSandbox
+from termyard.engine.sandbox.docker.sandbox import DockerSandbox, Shared
 from termyard.engine.sandbox.once import Once
 from termyard.store.journal import new_id
 
@@ -34,6 +34,7 @@ class DockerBackend:
         self._projects: Once[bytes] = Once()
         self._networks = anyio.Semaphore(MAX_NETWORKS)
         self._reserving = anyio.Lock()
+        self._shared = Shared(shortcut.Workers(), anyio.Semaphore(4 * info["NCPU"]))
         self._mark = f"{owner.this_engine()}-{new_id()}"
 
     @classmethod
@@ -116,6 +117,7 @@ class DockerBackend:
             pass  # The daemon is down. The next sweep finds what is left.
         finally:
             await self.docker.close()
+            await self._shared.workers.aclose()
 
     def _limits(self, spec: Spec) -> dict[str, Any]:
         """In compose's words."""
@@ -157,15 +159,21 @@ class DockerBackend:
             cleanup.push_async_callback(_delete, container)
         if patience.cancelled_caught:
             raise SandboxError("Docker did not create the container within 60 s")
-        sandbox = DockerSandbox(container, await container.show(), image.name, environment.workdir)
+        sandbox = DockerSandbox(
+            container, await container.show(), image.name, environment.workdir, self._shared
+        )
         if network == "bridge":
             sandbox.uplinked, sandbox.connected = [container], True
             await sandbox.set_network(spec.networks[0])
-        await sandbox.write(LOG_FOLDERS)
-        with anyio.move_on_after(environment.start_timeout_sec):
+        if image.entrypoint:  # It may write there at once. Otherwise later is cheaper: see `shortcut`.
+            await sandbox.write(LOG_FOLDERS)
+        with anyio.move_on_after(environment.start_timeout_sec) as patience:
             await container.start()
-            return sandbox
-        raise SandboxError(f"the container did not start within {environment.start_timeout_sec:g} s")
+        if patience.cancelled_caught:
+            raise SandboxError(f"the container did not start within {environment.start_timeout_sec:g} s")
+        if not image.entrypoint:
+            await sandbox.write(LOG_FOLDERS)
+        return sandbox
 
     async def _project(self, spec: Spec) -> bytes:
         key = (spec.folder.digest(), _json((spec.environment, spec.networks, repr(spec.binds))))
@@ -199,7 +207,7 @@ class DockerBackend:
             about = await container.show()
             name = about["Config"]["Labels"]["com.docker.compose.service"]
             workdir = spec.environment.workdir if name == spec.environment.service else None
-            services[name] = DockerSandbox(container, about, about["Config"]["Image"], workdir)
+            services[name] = DockerSandbox(container, about, about["Config"]["Image"], workdir, self._shared)
             if "none" in spec.networks and about["HostConfig"]["NetworkMode"].startswith("termyard-"):
                 uplinked.append(container)
         main = services[spec.environment.service]

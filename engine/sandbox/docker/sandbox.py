@@ -1,9 +1,8 @@
 """One container, alone or as a service of a compose project."""
 
-import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import aiodocker
 import aiohttp
@@ -16,9 +15,12 @@ from termyard.engine.errors import SandboxError
 from termyard.engine.files import File, Snapshot, is_under
 from termyard.engine.sandbox import trees
 from termyard.engine.sandbox.base import COLUMNS, ROWS, Death, Network, Process
-from termyard.engine.sandbox.docker import archives
+from termyard.engine.sandbox.docker import archives, shortcut
 from termyard.engine.sandbox.docker.client import ignoring, sandbox_errors
 from termyard.engine.sandbox.docker.images import describe
+from termyard.engine.sandbox.native import jobs
+
+_NO_SHORTCUT = object()
 
 
 class DockerProcess:
@@ -51,11 +53,24 @@ class DockerProcess:
             self.stream._resp.close()
 
 
+class Shared(NamedTuple):
+    """What the containers of one back end have in common."""
+
+    workers: shortcut.Workers
+    turns: anyio.Semaphore
+    """For calls that start a process on the daemon's side. Hundreds at once would stall it for minutes."""
+
+
 class DockerSandbox:
     shields_verifier = False
 
     def __init__(
-        self, container: DockerContainer, about: dict[str, Any], name: str, workdir: str | None
+        self,
+        container: DockerContainer,
+        about: dict[str, Any],
+        name: str,
+        workdir: str | None,
+        shared: Shared,
     ) -> None:
         self.container = container
         self.image = describe(name, about["Image"], about["Config"])
@@ -69,12 +84,13 @@ class DockerSandbox:
         self._volumes = sorted(
             path for path in writable if not is_under(path, "/logs") and path != "/agent-logs"
         )
-        self._upper: str | None = ((about.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+        self._workers, self._turns = shared
+        self._layer, self._pid = shortcut.own_layer(about), 0
 
     async def spawn(
         self, argv: Sequence[str], *, user: str | None = None, env: Mapping[str, str] = {}, tty: bool = False
     ) -> Process:
-        with sandbox_errors():
+        async with self._turn():
             execution = await self.container.exec(
                 argv, stdin=tty, tty=tty, user=user or "", environment=dict(env), workdir=self.workdir
             )
@@ -90,12 +106,15 @@ class DockerSandbox:
         return process
 
     async def write(self, files: Sequence[File]) -> None:
-        with sandbox_errors():
-            await self.container.put_archive("/", archives.pack(files))  # type: ignore[no-untyped-call]
+        if await self._directly(jobs.write_under, list(files)) is _NO_SHORTCUT:
+            async with self._turn():
+                await self.container.put_archive("/", archives.pack(files))  # type: ignore[no-untyped-call]
 
     async def read(self, paths: Sequence[str], limit: int) -> Snapshot:
+        if isinstance(snapshot := await self._directly(jobs.read_under, list(paths), limit), Snapshot):
+            return snapshot
         snapshot = Snapshot(limit)
-        with sandbox_errors():
+        async with self._turn():
             for path in paths:
                 if not await archives.fetch(self.container, path, snapshot, limit):
                     snapshot.gaps.append(f"{path} is far over the cap of {limit} bytes, and was left out")
@@ -107,12 +126,26 @@ class DockerSandbox:
         return snapshot
 
     async def _layer_changes(self, limit: int) -> Snapshot:
-        # Docker compares the whole image to answer. Root on its machine can read the changed layer instead.
-        if self._upper and os.geteuid() == 0 and _is_plain_layer(self._upper):
+        if self._layer:
             with suppress(trees.IndirectLayer, OSError):
-                return await anyio.to_thread.run_sync(trees.read_layer, self._upper, "trusted", limit)
-        with sandbox_errors():
+                return await anyio.to_thread.run_sync(trees.read_layer, self._layer, "trusted", limit)
+        async with self._turn():
             return await archives.changes(self.container, limit)
+
+    async def _directly(self, job: Callable[..., object], *arguments: object) -> object:
+        if self._layer and (workers := await self._workers.get()):
+            with sandbox_errors():
+                self._pid = self._pid or (await self.container.show())["State"]["Pid"]
+            with shortcut.root_of(self._pid, self._layer) as root:
+                if root is not None:
+                    return await workers.call([root], job, *arguments)
+        return _NO_SHORTCUT
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        async with self._turns:
+            with sandbox_errors():
+                yield
 
     async def set_network(self, network: Network) -> None:
         if (wanted := network != "none") != self.connected:
@@ -141,13 +174,5 @@ class DockerSandbox:
         return self if name is None else self.services[name]
 
     async def aclose(self) -> None:
-        with sandbox_errors():
+        async with self._turn():
             await self.cleanup.aclose()
-
-
-def _is_plain_layer(upper: str) -> bool:
-    """A rootless or remapping daemon shifts the owners in its layers, and its top folder shows that."""
-    try:
-        return os.stat(upper).st_uid == 0
-    except OSError:
-        return False

@@ -4,11 +4,11 @@ import itertools
 import os
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import anyio
-import anyio.to_thread
 
 from termyard.engine.errors import EpisodeError, SandboxError
 from termyard.engine.files import is_under
@@ -64,9 +64,10 @@ class NativeBackend:
                 f"{scratch}: {error.strerror}. Set TERMYARD_CACHE to a folder of yours."
             ) from error
         try:
-            backend = cls(await anyio.to_thread.run_sync(Launcher, scratch), scratch, docker)
-        except OSError as error:
-            scratch.rmdir()
+            backend = cls(await Launcher.open(scratch), scratch, docker)
+        except (OSError, SandboxError) as error:
+            with suppress(FileNotFoundError):
+                scratch.rmdir()
             raise InputError(
                 f"The native sandbox cannot start here ({error}). {_ALLOW_NAMESPACES}"
             ) from error
@@ -173,7 +174,6 @@ class NativeBackend:
 
     async def _set_up(self) -> None:
         call = self.launcher.call
-        await self.launcher.hire()
         await call((), jobs.probe_scratch, str(self._scratch))
         await call((), jobs.write_layer, str(self._scratch / "host"), layers.host_layer())
         for own in (True, False):

@@ -10,20 +10,20 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 import anyio
 import anyio.to_thread
 
 from termyard.engine.errors import SandboxError
-from termyard.engine.sandbox.native import jobs, linux
+from termyard.engine.sandbox.native import jobs, linux, messages
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); from termyard.engine.sandbox.native.launcher import main;"
-    "main(int(sys.argv[2]), sys.argv[3])"
+    "main(int(sys.argv[2]), *sys.argv[3:])"
 )
 
 
@@ -34,7 +34,7 @@ class Job:
         self._loop = asyncio.get_running_loop()
         self.exit: asyncio.Future[int | None] = self._loop.create_future()
         self.handles: list[int] = []
-        self._reply: int | None = None
+        self._reply: messages.Message | None = None
         self._answered = asyncio.Event()
         self._channel = channel
         self._loop.add_reader(channel, self._receive)
@@ -44,7 +44,7 @@ class Job:
         reply, self._reply = self._reply, None
         if reply is None:
             raise SandboxError("the sandbox is gone, or the machine can start no more processes")
-        if isinstance(value := jobs.unpack(reply), OSError):
+        if isinstance(value := reply.take(), OSError):
             raise SandboxError(str(value))
         return value
 
@@ -54,23 +54,21 @@ class Job:
 
     def close(self) -> None:
         self._end(None)
-        for descriptor in [*self.handles, self._reply]:
-            if descriptor is not None:
-                os.close(descriptor)
-        self.handles, self._reply = [], None
+        while self.handles:
+            os.close(self.handles.pop())
+        self._reply = None
 
     def _receive(self) -> None:
         try:
-            word, descriptors, _, _ = socket.recv_fds(self._channel, 16, 4)
+            message = messages.receive(self._channel)
         except ConnectionError:
-            word, descriptors = b"", []
-        if descriptors and not self._answered.is_set():
-            self._reply, *self.handles = descriptors
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
+            message = messages.Message(b"", b"", [])
+        if message.word == b"reply" and not self._answered.is_set():
+            self._reply, self.handles = message, message.descriptors
             self._answered.set()
         else:
-            self._end(int(word) if word.isdigit() else None)
+            message.close()
+            self._end(int(message.word) if message.word.isdigit() else None)
 
     def _end(self, code: int | None) -> None:
         if not self.exit.done():
@@ -88,24 +86,22 @@ class _Queue:
 
     async def send(self, word: str, handles: Sequence[int], request: tuple[object, ...]) -> Job:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        job, packed = Job(ours), jobs.pack(request)
+        job = Job(ours)
         try:
             async with self._sending:
                 while True:
                     with suppress(BlockingIOError):
-                        socket.send_fds(self.socket, [word.encode()], [packed, theirs.fileno(), *handles])
+                        messages.send(self.socket, word.encode(), request, [*handles, theirs.fileno()])
                         return job
                     await anyio.wait_writable(self.socket)
         except OSError as error:
             raise SandboxError(f"the native launcher is gone: {error}") from error
         finally:
             theirs.close()
-            os.close(packed)
 
 
 class Launcher:
-    def __init__(self, scratch: Path) -> None:
-        """Blocks for a moment. Raises OSError if the kernel refuses."""
+    def __init__(self, scratch: Path | None) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         package_parent = Path(jobs.__file__).parents[4]
         with theirs:
@@ -118,7 +114,7 @@ class Launcher:
                     _BOOTSTRAP,
                     package_parent,
                     str(theirs.fileno()),
-                    scratch,
+                    *([scratch] if scratch else []),
                 ],
                 pass_fds=[theirs.fileno()],
                 env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
@@ -140,11 +136,19 @@ class Launcher:
         ours, self._errand_source = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._errands = _Queue(ours)
 
-    async def hire(self) -> None:
-        """Start the workers that `call` needs."""
-        with self._errand_source as source:
-            for _ in range(max(4, min(16, os.cpu_count() or 1))):
-                await self.call_apart([source.fileno()], jobs.run_errands)
+    @classmethod
+    async def open(cls, scratch: Path | None) -> Self:
+        """The launcher removes `scratch` when it ends. Raises OSError or SandboxError if the kernel refuses."""
+        launcher = await anyio.to_thread.run_sync(cls, scratch)
+        try:
+            with launcher._errand_source as source:
+                for _ in range(max(4, min(16, os.cpu_count() or 1))):
+                    await launcher.call_apart([source.fileno()], jobs.run_errands)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await launcher.aclose()
+            raise
+        return launcher
 
     async def start(
         self, where: Literal["new", "inside", "beside"], handles: Sequence[int], *request: object
@@ -159,7 +163,7 @@ class Launcher:
         *args: P.args,
         **_: P.kwargs,
     ) -> T:
-        """For a job that changes nothing of its process but the mount namespace."""
+        """For a job that changes nothing of its process but its root and mount namespace."""
         with closing(await self._errands.send("errand", handles, (job, *args))) as errand:
             result: T = await errand.result()
             return result

@@ -2,8 +2,6 @@
 
 import fcntl
 import os
-import pickle
-import shutil
 import signal
 import socket
 import stat
@@ -12,11 +10,11 @@ import tarfile
 import termios
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from termyard.engine.files import File, Snapshot
 from termyard.engine.sandbox import trees
-from termyard.engine.sandbox.native import linux
+from termyard.engine.sandbox.native import linux, messages
 
 HOSTNAME = "sandbox"
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
@@ -28,31 +26,13 @@ _PROC_HIDDEN = [f"/proc/{name}" for name in ("kcore", "keys", "timer_list", "acp
 _PLAIN = linux.NOSUID | linux.NODEV
 
 
-def pack(value: object) -> int:
-    """A descriptor that holds the value, so that messages stay small whatever they carry."""
-    descriptor = os.memfd_create("termyard")
-    with open(descriptor, "wb", closefd=False) as stream:
-        pickle.dump(value, stream)
-    os.lseek(descriptor, 0, os.SEEK_SET)
-    return descriptor
-
-
-def unpack(descriptor: int) -> object:
-    with open(descriptor, "rb") as stream:
-        return pickle.load(stream)
-
-
 class Link(NamedTuple):
     channel: socket.socket
     handles: list[int]
     """The descriptors that came with the job. For work in a sandbox, the first is its process 1."""
 
     def reply(self, value: object, *descriptors: int) -> None:
-        packed = pack(value)
-        try:
-            socket.send_fds(self.channel, [b"reply"], [packed, *descriptors])
-        finally:
-            os.close(packed)
+        messages.send(self.channel, b"reply", value, descriptors)
 
 
 class Command(NamedTuple):
@@ -76,27 +56,25 @@ class Layout(NamedTuple):
     hidden: list[str]
 
 
-def perform(job: int, channel: int, handles: list[int]) -> None:
-    for descriptor in (channel, *handles):
-        os.set_inheritable(descriptor, False)
-    with socket.socket(fileno=channel) as connection, suppress(ConnectionError):
-        link = Link(connection, handles)
-        request: Any = unpack(job)
+def perform(message: messages.Message) -> None:
+    """The message's last descriptor is the channel for the answer."""
+    job, *arguments = message.take()
+    with socket.socket(fileno=message.descriptors.pop()) as channel, suppress(ConnectionError):
+        link = Link(channel, message.descriptors)
         try:
-            link.reply(request[0](link, *request[1:]))
+            link.reply(job(link, *arguments))
         except Exception as error:
             link.reply(OSError(str(error) or repr(error)))
-    for descriptor in handles:
-        os.close(descriptor)
+    message.close()
 
 
 def run_errands(link: Link) -> NoReturn:
     """Do one job after another from the socket in the first handle. A fork costs more than most of them do."""
     queue, home = socket.socket(fileno=link.handles[0]), os.open("/proc/self/ns/mnt", os.O_RDONLY)
     link.reply(None)
-    while descriptors := socket.recv_fds(queue, 16, 8)[1]:
-        perform(descriptors[0], descriptors[1], descriptors[2:])
-        linux.setns(home, linux.NEWNS)
+    while (message := messages.receive(queue)).word:
+        perform(message)
+        linux.setns(home, linux.NEWNS)  # This also undoes a chroot.
     os._exit(0)
 
 
@@ -132,7 +110,7 @@ def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
     linux.mount("tmpfs", "/logs/verifier", _PLAIN, "mode=777")
     linux.mount("tmpfs", "/logs/verifier", _PLAIN, "mode=777")
     os.makedirs(command.workdir, exist_ok=True)
-    if not shutil.which(command.argv[0], path=command.env["PATH"]) and "/" not in command.argv[0]:
+    if not _find(command):
         raise OSError(f"the image has no {command.argv[0]}")
     account = _account(command.user)
     closes_at_exec, _ = os.pipe()
@@ -168,6 +146,17 @@ def write(link: Link, verifier: bool, files: list[File]) -> None:
     trees.write(files)
 
 
+def read_under(link: Link, paths: list[str], limit: int) -> Snapshot:
+    """In the tree whose root is the first handle."""
+    _confine(link.handles[0])
+    return trees.read(paths, limit)
+
+
+def write_under(link: Link, files: list[File]) -> None:
+    _confine(link.handles[0])
+    trees.write(files)
+
+
 def shield(link: Link) -> None:
     """Give the verifier an empty /logs/verifier, and an empty /tests that the agent's processes can only read."""
     _enter(link, verifier=False)
@@ -195,10 +184,9 @@ def write_layer(_: Link, folder: str, files: list[File]) -> None:
 
 
 def extract(link: Link, folder: str) -> None:
-    """Unpack the archive in the first handle. The chroot keeps its links from leading anywhere else."""
+    """Unpack the archive in the first handle."""
     os.mkdir(folder)
-    os.chroot(folder)
-    os.chdir("/")
+    _confine(folder)
     with (
         open(link.handles[0], "rb", closefd=False) as stream,
         tarfile.open(fileobj=stream, mode="r:") as archive,
@@ -283,6 +271,12 @@ def _join(cgroups: list[str]) -> None:
         _set(path, "0")
 
 
+def _confine(root: int | str) -> None:
+    """No link can lead out of that folder from here on."""
+    os.chdir(root)
+    os.chroot(".")
+
+
 def _enter(link: Link, verifier: bool, namespaces: int = 0) -> None:
     linux.setns(link.handles[0], linux.NEWNS | namespaces)
     if verifier:
@@ -315,9 +309,18 @@ def _account(user: str) -> _Account:
 
 
 def _table(path: str, columns: int) -> list[list[str]]:
-    found = trees.read([os.path.realpath(path)], 8 << 20).files
-    text = os.fsdecode(found[0].data or b"") if found else ""
+    text = ""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)  # It closes at exec.
+        text = os.fsdecode(os.read(descriptor, min(os.fstat(descriptor).st_size, 8 << 20)))
     return [row for line in text.splitlines() if len(row := line.split(":")) == columns and row[2].isdigit()]
+
+
+def _find(command: Command) -> str | None:
+    if "/" in (name := command.argv[0]):
+        return name
+    paths = (f"{folder or '.'}/{name}" for folder in command.env["PATH"].split(":"))
+    return next((path for path in paths if os.access(path, os.X_OK) and not os.path.isdir(path)), None)
 
 
 def _become(command: Command, account: _Account, stdin: int, output: int) -> NoReturn:
@@ -328,7 +331,7 @@ def _become(command: Command, account: _Account, stdin: int, output: int) -> NoR
         os.chdir(command.workdir)
         # A process may look into another's /proc entries only if it has all of the other's capabilities. So the
         # verifier alone keeps one that is useless in a user namespace, and its private mounts stay out of reach.
-        linux.limit_capabilities(linux.CONTAINER_CAPS - (set() if command.verifier else {linux.CAP_MKNOD}))
+        linux.drop_capabilities(linux.SLIRP_CAPS | (set() if command.verifier else {linux.CAP_MKNOD}))
         with suppress(PermissionError):  # Denied where only one id is mapped.
             os.setgroups(account.groups)
         os.setgid(account.gid)
@@ -336,7 +339,8 @@ def _become(command: Command, account: _Account, stdin: int, output: int) -> NoR
             linux.set_user_keeping(account.uid, linux.CAP_MKNOD)
         else:
             os.setuid(account.uid)
-        os.execvpe(command.argv[0], list(command.argv), {"HOME": account.home, **command.env})
+        program = _find(command) or f"/bin/{command.argv[0]}"
+        os.execve(program, list(command.argv), {"HOME": account.home, **command.env})
     except OSError as error:
         os.write(2, os.fsencode(f"cannot start {command.argv[0]} in {command.workdir}: {error.strerror}\n"))
     os._exit(126)

@@ -1,7 +1,7 @@
 """The small process that forks every native sandbox and every command in one.
 
 It is process 1 of a namespace that holds all the sandboxes, so none can outlive it, and it ends when the engine's
-socket closes. A request is a word, with a job, a channel for the answer and any further handles as descriptors.
+socket closes. A request says where to fork, and holds a job, the job's handles and a channel for the answer.
 The channel gets the job's reply, then its exit code.
 """
 
@@ -17,10 +17,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from termyard.engine.sandbox import trees
-from termyard.engine.sandbox.native import jobs, linux
+from termyard.engine.sandbox.native import jobs, linux, messages
 
 
-def main(descriptor: int, scratch: str) -> NoReturn:
+def main(descriptor: int, scratch: str | None = None) -> NoReturn:
     engine = socket.socket(fileno=descriptor)
     os.umask(0o022)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
@@ -33,6 +33,7 @@ def main(descriptor: int, scratch: str) -> NoReturn:
             os._exit(0)
         linux.mount(None, "/", linux.REC | linux.PRIVATE)
         linux.deny_shared_calls()
+        linux.drop_capabilities(set(range(64)) - linux.CONTAINER_CAPS - linux.SLIRP_CAPS)
     except OSError as error:
         engine.send(str(error.strerror).encode())
         os._exit(1)
@@ -54,9 +55,10 @@ def main(descriptor: int, scratch: str) -> NoReturn:
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    with suppress(OSError):
-        linux.unmount(scratch)
-    trees.remove(scratch)
+    if scratch:
+        with suppress(OSError):
+            linux.unmount(scratch)
+        trees.remove(scratch)
     os._exit(0)
 
 
@@ -75,37 +77,33 @@ def _serve(engine: socket.socket) -> None:
                 os.read(child_ended, 4096)
                 _reap(channels)
                 continue
-            word, descriptors, _, _ = socket.recv_fds(engine, 16, 8)
-            if not word:
+            if not (message := messages.receive(engine)).word:
                 return
-            job, channel, *handles = descriptors
-            try:
-                channels[_fork(word, job, channel, handles, own_pids)] = channel
-            except OSError:
-                os.close(channel)
-            for descriptor in (job, *handles):
-                os.close(descriptor)
+            with suppress(OSError):
+                child = _fork(message, own_pids)
+                channels[child] = message.descriptors.pop()
+            message.close()
 
 
-def _fork(word: bytes, job: int, channel: int, handles: list[int], own_pids: int) -> int:
-    """Fork into a `new` process namespace, `inside` that of the first handle, or `beside` the sandboxes."""
-    if word == b"new":
+def _fork(message: messages.Message, own_pids: int) -> int:
+    """Fork into a `new` process namespace, `inside` that of the last handle, or `beside` the sandboxes."""
+    if message.word == b"new":
         linux.unshare(linux.NEWPID)
-    elif word == b"inside":
-        linux.setns(handles[0], linux.NEWPID)
+    elif message.word == b"inside":
+        linux.setns(message.descriptors[-2], linux.NEWPID)
     try:
-        return os.fork() or _work(job, channel, handles)
+        return os.fork() or _work(message)
     finally:
         linux.setns(own_pids, linux.NEWPID)
 
 
-def _work(job: int, channel: int, handles: list[int]) -> NoReturn:
+def _work(message: messages.Message) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
-        kept = sorted([2, job, channel, *handles, 1 << 30])
+        kept = sorted([2, *message.descriptors, 1 << 30])
         for low, high in zip(kept, kept[1:], strict=False):  # noqa: RUF007
             os.closerange(low + 1, high)
-        jobs.perform(job, channel, handles)
+        jobs.perform(message)
     finally:
         os._exit(0)
 

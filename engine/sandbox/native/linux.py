@@ -6,7 +6,7 @@ import fcntl
 import os
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Iterable
 
 NEWNS, NEWUTS, NEWIPC = 0x20000, 0x4000000, 0x8000000
 NEWUSER, NEWPID, NEWNET = 0x10000000, 0x20000000, 0x40000000
@@ -16,6 +16,8 @@ SET_PDEATHSIG, SET_DUMPABLE = 1, 4
 CAP_MKNOD = 27
 CONTAINER_CAPS = frozenset({0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, CAP_MKNOD, 29, 31})
 """What Docker grants by default."""
+SLIRP_CAPS = frozenset({12, 21})
+"""What slirp4netns needs besides: to enter a network namespace, and to configure it."""
 
 PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 # add_key, request_key, keyctl, perf_event_open, bpf, userfaultfd and io_uring_setup, by audit architecture.
@@ -29,6 +31,8 @@ _DENIED_CALLS = {
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 
 _libc = ctypes.CDLL(None, use_errno=True)
+for _name in ("unshare", "setns", "prctl", "syscall", "mount", "umount2"):
+    getattr(_libc, _name, None)  # Looked up once here, and not again in every fork.
 
 
 def _call(name: str, *arguments: int | str | bytes | None, about: str | None = None) -> int:
@@ -94,12 +98,11 @@ def raise_loopback() -> None:
         fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
 
 
-def limit_capabilities(allowed: Collection[int]) -> None:
-    """No program started from here on can have any other."""
-    for capability in range(64):
-        if capability not in allowed and _libc.prctl(24, capability, 0, 0, 0) < 0:
-            if ctypes.get_errno() == errno.EINVAL:  # Past the kernel's last one.
-                return
+def drop_capabilities(unwanted: Iterable[int]) -> None:
+    """No program started from here on can have them. This process keeps its own."""
+    for capability in unwanted:
+        # The error stands for one that this kernel does not have.
+        if _libc.prctl(24, capability, 0, 0, 0) < 0 and ctypes.get_errno() != errno.EINVAL:
             raise OSError(ctypes.get_errno(), "cannot drop capabilities")
 
 
