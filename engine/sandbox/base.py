@@ -1,13 +1,13 @@
 """What the engine needs from a back end."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from termyard.engine.files import File, Snapshot
+from termyard.engine.sandbox.processes import Stop
 from termyard.engine.tasks.folder import Folder
 from termyard.engine.tasks.model import Environment
 
@@ -79,8 +79,6 @@ class Sandbox(Protocol):
 
     image: Image
     workdir: str
-    shields_verifier: bool
-    """Whether `verifying` keeps the agent's processes from writing to /tests and /logs/verifier."""
 
     async def spawn(
         self, argv: Sequence[str], *, user: str | None = None, env: Mapping[str, str] = {}, tty: bool = False
@@ -96,13 +94,19 @@ class Sandbox(Protocol):
     async def changes(self, limit: int) -> Snapshot:
         """How the files differ from the image's."""
 
+    async def stop(self, order: Stop) -> list[str]:
+        """Return the names of the processes that live on."""
+
     async def set_network(self, network: Network) -> None: ...
 
     async def death(self) -> Death | None:
         """How the sandbox ended, or None while it lives."""
 
-    def verifying(self) -> AbstractAsyncContextManager["Sandbox"]:
-        """The sandbox as the verifier sees it. If shielded, /tests and /logs/verifier start empty."""
+    async def shield(self) -> "Sandbox | None":
+        """A view for the verifier, with an empty /tests and /logs/verifier that the agent's processes cannot
+        write to. None where the back end has no such thing."""
+
+    async def unshield(self) -> None: ...
 
     def service(self, name: str | None) -> "Sandbox":
         """Another container of the same compose project; for None, this one."""

@@ -54,6 +54,8 @@ if [ -z "${__ty_status-}" ]; then
 fi
 set +H
 shopt -s cmdhist lithist
+# The engine presses this key in its own line, which needs no `__ty_typed`. That saves two forks for each command.
+bind -x '"\C-^@NONCE@": PS0='
 bind 'set disable-completion on'
 bind 'set enable-bracketed-paste off'
 __ty_arm

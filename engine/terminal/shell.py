@@ -7,16 +7,14 @@ from typing import Literal
 
 import anyio
 
-from termyard.engine.errors import SandboxError
 from termyard.engine.sandbox.base import Process, Sandbox
-from termyard.engine.sandbox.commands import ROOT, execute
+from termyard.engine.sandbox.processes import Stop
 
-RECEIVE_AND_RUN = b'__ty_receive && :; \\builtin eval -- "$__ty_command"; { __ty_arm && :; } 2>/dev/null\n'
+_RECEIVE_AND_RUN = b'__ty_receive && :; \\builtin eval -- "$__ty_command"; { __ty_arm && :; } 2>/dev/null\n'
 END_OF_ANSWER = b"\x1f"
 INTERRUPT = b"\x03"
 
 _PROMPT = (files(__package__) / "prompt.sh").read_text()
-_STOP = (files(__package__) / "stop.sh").read_text()
 # The holder outlives the shell and then sleeps, so the terminal stays open for services that still write to it.
 _HOLDER = r"""
 rc=/dev/shm/.termyard-$$; printf %s "$TERMYARD_RC" >"$rc"; nonce=$TERMYARD_NONCE; unset TERMYARD_RC TERMYARD_NONCE
@@ -29,8 +27,10 @@ _SPECIAL = re.compile(rb"[^ -\[\]-~]")
 
 
 class Shell:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, nonce: str) -> None:
         self.process = process
+        # See the key that prompt.sh binds. Where it is not bound, it is the harmless value of a variable.
+        self.receive_and_run = b"__ty=\x1e%s %s" % (nonce.encode(), _RECEIVE_AND_RUN)
         self.pid: int | None = None
         self.ended = False
         self.last_words = b""
@@ -45,7 +45,7 @@ async def start(sandbox: Sandbox, user: str | None, nonce: str, *, gated: bool) 
     prompt = _PROMPT.replace("@NONCE@", nonce).replace("@GATED@", str(gated).lower())
     env = {name: value for name, value in _DEFAULTS.items() if name not in sandbox.image.env}
     env |= {"TERMYARD_RC": prompt, "TERMYARD_NONCE": nonce}
-    return Shell(await sandbox.spawn(["sh", "-c", _HOLDER], user=user, env=env, tty=True))
+    return Shell(await sandbox.spawn(["sh", "-c", _HOLDER], user=user, env=env, tty=True), nonce)
 
 
 async def kill(
@@ -53,13 +53,7 @@ async def kill(
 ) -> list[str]:
     """Kill the foreground job, or the shell with it. Return the names of the processes that live on."""
     pid = shell.pid if shell.pid and not shell.ended else 2**22  # Above every process id.
-    outcome = await execute(sandbox, _STOP, scope, str(pid), *map(str, spare), user=ROOT)
-    *left, last = outcome.output.splitlines() or [""]
-    if last != "end":
-        raise SandboxError(
-            f"the sandbox no longer runs commands: {outcome.output[-300:].strip() or 'no answer'}"
-        )
-    return left
+    return await sandbox.stop(Stop(pid, scope == "shell", tuple(spare)))
 
 
 def escape(command: str) -> bytes:

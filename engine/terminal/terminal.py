@@ -109,7 +109,7 @@ class SandboxTerminal:
             if self._holds(command, typed=False):
                 return CommandResult("", None, interrupted=True)
             running = self._begin(command, typed=False)
-            await shell.write(shells.RECEIVE_AND_RUN)
+            await shell.write(shell.receive_and_run)
             return await self._result(running, limit)
 
     async def send(self, keys: str) -> None:

@@ -53,14 +53,15 @@ class Verification:
         guards.refuse_planted_reward(present)
         await guards.refuse_rigged_runner(sandbox, self._step, self._tests, self._changes)
         kept = self._worth_keeping(present)
-        if sandbox.shields_verifier:
-            rewards = await self._behind_shield(sandbox, kept, services)
+        if view := await sandbox.shield():
+            rewards = await self._behind_shield(sandbox, view, kept, services)
         else:
             if [file[:2] for file in present] != [(LOGS, "dir")]:
                 await _clear(sandbox)
             await sandbox.write([File(LOGS, "dir", mode=0o777), *kept, *self._tests])
             rewards = await (self._under_watch(sandbox) if services else self._run(sandbox))
         if more_steps:
+            await sandbox.unshield()
             await _clear(sandbox)
             await sandbox.write([file for file in kept if is_under(file.path, TESTS)])
         return self._rewarded(rewards)
@@ -79,13 +80,12 @@ class Verification:
         return [file for file in present if file.data is not None and stays(file)]
 
     async def _behind_shield(
-        self, sandbox: Sandbox, kept: Sequence[File], services: bool
+        self, sandbox: Sandbox, view: Sandbox, kept: Sequence[File], services: bool
     ) -> dict[str, float]:
         if services:
             await anyio.sleep(SETTLE_SEC)
-        async with sandbox.verifying() as view:
-            await view.write([*kept, *self._tests])
-            rewards = await self._run(view)
+        await view.write([*kept, *self._tests])
+        rewards = await self._run(view)
         if services:  # It could not count. It is still an attempt, and scored as on every back end.
             guards.refuse_planted_reward((await sandbox.read(REWARD_FILES, LOGS_BYTES)).files)
         return rewards

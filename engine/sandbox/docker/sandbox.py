@@ -1,7 +1,8 @@
 """One container, alone or as a service of a compose project."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from importlib import resources
 from typing import Any, NamedTuple, Self
 
 import aiodocker
@@ -13,14 +14,15 @@ from aiodocker.execs import Exec
 
 from termyard.engine.errors import SandboxError
 from termyard.engine.files import File, Snapshot, is_under
-from termyard.engine.sandbox import trees
+from termyard.engine.sandbox import processes, trees
 from termyard.engine.sandbox.base import COLUMNS, ROWS, Death, Network, Process
+from termyard.engine.sandbox.commands import ROOT, execute
 from termyard.engine.sandbox.docker import archives, shortcut
 from termyard.engine.sandbox.docker.client import ignoring, sandbox_errors
 from termyard.engine.sandbox.docker.images import describe
-from termyard.engine.sandbox.native import jobs
+from termyard.engine.sandbox.native import errands
 
-_NO_SHORTCUT = object()
+_STOP = (resources.files(__package__) / "stop.sh").read_text()
 
 
 class DockerProcess:
@@ -62,8 +64,6 @@ class Shared(NamedTuple):
 
 
 class DockerSandbox:
-    shields_verifier = False
-
     def __init__(
         self,
         container: DockerContainer,
@@ -106,13 +106,17 @@ class DockerSandbox:
         return process
 
     async def write(self, files: Sequence[File]) -> None:
-        if await self._directly(jobs.write_under, list(files)) is _NO_SHORTCUT:
-            async with self._turn():
-                await self.container.put_archive("/", archives.pack(files))  # type: ignore[no-untyped-call]
+        async with self._root() as root:
+            if root is not None and (workers := await self._workers.get()):
+                await workers.call([root], errands.write_under, list(files))
+                return
+        async with self._turn():
+            await self.container.put_archive("/", archives.pack(files))  # type: ignore[no-untyped-call]
 
     async def read(self, paths: Sequence[str], limit: int) -> Snapshot:
-        if isinstance(snapshot := await self._directly(jobs.read_under, list(paths), limit), Snapshot):
-            return snapshot
+        async with self._root() as root:
+            if root is not None and (workers := await self._workers.get()):
+                return await workers.call([root], errands.read_under, list(paths), limit)
         snapshot = Snapshot(limit)
         async with self._turn():
             for path in paths:
@@ -132,14 +136,25 @@ class DockerSandbox:
         async with self._turn():
             return await archives.changes(self.container, limit)
 
-    async def _directly(self, job: Callable[..., object], *arguments: object) -> object:
-        if self._layer and (workers := await self._workers.get()):
+    async def stop(self, order: processes.Stop) -> list[str]:
+        async with self._root() as root:
+            if root is not None:
+                with suppress(OSError):
+                    return await anyio.to_thread.run_sync(processes.stop, root, order)
+        arguments = ("shell" if order.with_shell else "job", *map(str, (order.shell, *order.spare)))
+        output = (await execute(self, _STOP, *arguments, user=ROOT)).output
+        *left, last = output.splitlines() or [""]
+        if last != "end":
+            raise SandboxError(f"the sandbox no longer runs commands: {output[-300:].strip() or 'no answer'}")
+        return left
+
+    @asynccontextmanager
+    async def _root(self) -> AsyncIterator[int | None]:
+        if self._layer and not self._pid:
             with sandbox_errors():
-                self._pid = self._pid or (await self.container.show())["State"]["Pid"]
-            with shortcut.root_of(self._pid, self._layer) as root:
-                if root is not None:
-                    return await workers.call([root], job, *arguments)
-        return _NO_SHORTCUT
+                self._pid = (await self.container.show())["State"]["Pid"]
+        with shortcut.root_of(self._pid, self._layer) if self._layer else nullcontext() as root:
+            yield root
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -164,9 +179,11 @@ class DockerSandbox:
             return None if state["Running"] else Death(state["ExitCode"], state["OOMKilled"])
         return Death(None)
 
-    @asynccontextmanager
-    async def verifying(self) -> AsyncIterator[Self]:
-        yield self
+    async def shield(self) -> None:
+        """A container's processes all see the same mounts."""
+
+    async def unshield(self) -> None:
+        pass
 
     def service(self, name: str | None) -> Self:
         if name is not None and name not in self.services:

@@ -1,5 +1,6 @@
 """Sandboxes made of Linux namespaces and an overlay, with no daemon.
 
-The engine starts one small `launcher` process, whose children do the `jobs`: boot a sandbox, start a command in one,
-or move files. Those modules, `linux` and `trees` import only the standard library.
+The engine starts one small `launcher` process. It forks for the `jobs`, which boot a sandbox or start a command in
+one, and for a few workers that run `errands`, such as moving files. All that they import is the standard library's
+or as light as `linux` and `trees`.
 """

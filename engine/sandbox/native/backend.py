@@ -15,7 +15,7 @@ from termyard.engine.files import is_under
 from termyard.engine.sandbox import owner
 from termyard.engine.sandbox.base import HOST_IMAGE, KEEPER, Image, Sandbox, Spec
 from termyard.engine.sandbox.docker.recipe import image_name, name_refusals
-from termyard.engine.sandbox.native import jobs, layers, linux
+from termyard.engine.sandbox.native import errands, jobs, layers, linux
 from termyard.engine.sandbox.native.cgroups import Cgroups
 from termyard.engine.sandbox.native.client import Launcher
 from termyard.engine.sandbox.native.images import Roots
@@ -131,9 +131,13 @@ class NativeBackend:
         image, environment, name = await self._image(spec), spec.environment, _new_name()
         on_host = image is layers.HOST
         own_network = spec.networks[0] != "host" and bool(self._slirp or "public" not in spec.networks)
+        folder = f"{self._scratch}/{name}"
         layout = jobs.Layout(
-            str(self._scratch / name),
-            [self._top(own_network), str(self._scratch / "host" if on_host else self._roots.root_of(image))],
+            folder,
+            [
+                f"../{_top(own_network)}",
+                "../host" if on_host else os.path.relpath(self._roots.root_of(image), folder),
+            ],
             (self._host_binds if on_host else {})
             | {path: str(source) for path, source in spec.binds.items()},
             self._hidden if on_host else [],
@@ -166,7 +170,7 @@ class NativeBackend:
                 raise InputError("Another termyard is running on the cached images. Let it finish first.")
             stale += cache.glob("images*")
         for path in stale:
-            await self.launcher.call((), jobs.remove, str(path))
+            await self.launcher.call((), errands.remove, str(path))
         return len(stale)
 
     async def aclose(self) -> None:
@@ -174,10 +178,12 @@ class NativeBackend:
 
     async def _set_up(self) -> None:
         call = self.launcher.call
-        await call((), jobs.probe_scratch, str(self._scratch))
-        await call((), jobs.write_layer, str(self._scratch / "host"), layers.host_layer())
+        await call((), errands.probe_scratch, str(self._scratch))
+        await call((), errands.write_layer, str(self._scratch / "host"), layers.host_layer())
         for own in (True, False):
-            await call((), jobs.write_layer, self._top(own), layers.top_layer(own_network=own))
+            await call(
+                (), errands.write_layer, str(self._scratch / _top(own)), layers.top_layer(own_network=own)
+            )
         try:
             await self._try_out()
         except SandboxError:
@@ -192,15 +198,16 @@ class NativeBackend:
     async def _image(self, spec: Spec) -> Image:
         return layers.HOST if spec.environment.image == HOST_IMAGE else await self._roots.get(spec)
 
-    def _top(self, own_network: bool) -> str:
-        return str(self._scratch / ("own-network" if own_network else "shared-network"))
-
     def _user_refusals(self, users: Collection[str]) -> list[str]:
         return [
             f"the task runs as the user {user!r}, and the native sandbox has no id for a second user. {_MORE_IDS}"
             for user in users
             if not self.launcher.many_users and not set(user.split(":")) <= set(_ROOT_NAMES)
         ]
+
+
+def _top(own_network: bool) -> str:
+    return "own-network" if own_network else "shared-network"
 
 
 def _new_name() -> str:

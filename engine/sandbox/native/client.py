@@ -4,6 +4,7 @@ import asyncio
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import anyio
 import anyio.to_thread
 
 from termyard.engine.errors import SandboxError
-from termyard.engine.sandbox.native import jobs, linux, messages
+from termyard.engine.sandbox.native import errands, jobs, linux, messages
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,7 +38,7 @@ class Job:
         self._reply: messages.Message | None = None
         self._answered = asyncio.Event()
         self._channel = channel
-        self._loop.add_reader(channel, self._receive)
+        self._loop.add_reader(channel.fileno(), self._receive)
 
     async def result(self) -> Any:
         await self._answered.wait()
@@ -72,7 +73,7 @@ class Job:
 
     def _end(self, code: int | None) -> None:
         if not self.exit.done():
-            self._loop.remove_reader(self._channel)
+            self._loop.remove_reader(self._channel.fileno())
             self._channel.close()
             self.exit.set_result(code)
             self._answered.set()
@@ -143,7 +144,7 @@ class Launcher:
         try:
             with launcher._errand_source as source:
                 for _ in range(max(4, min(16, os.cpu_count() or 1))):
-                    await launcher.call_apart([source.fileno()], jobs.run_errands)
+                    await launcher.call_apart([source.fileno()], errands.serve)
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await launcher.aclose()
@@ -273,4 +274,4 @@ def _map_subordinate(pid: int, kind: str, own: int) -> bool:
 def kill(init: Job) -> None:
     """End a sandbox: the kernel kills all its processes along with the first."""
     with suppress(ProcessLookupError):
-        linux.pidfd_kill(init.handles[0])
+        linux.pidfd_signal(init.handles[0], signal.SIGKILL)

@@ -13,7 +13,7 @@ from termyard.engine.errors import EpisodeError
 from termyard.engine.sandbox import owner
 from termyard.engine.sandbox.base import Image, Spec
 from termyard.engine.sandbox.docker.recipe import image_name
-from termyard.engine.sandbox.native import jobs
+from termyard.engine.sandbox.native import errands
 from termyard.engine.sandbox.native.client import Launcher
 from termyard.engine.sandbox.once import Once
 from termyard.store.codec import content_hash
@@ -59,17 +59,17 @@ class Roots:
             return
         self.folder.mkdir(mode=0o700, exist_ok=True)
         draft = self.folder / f"partial-{owner.this_engine()}-{root.name}"
-        await self._launcher.call((), jobs.remove, str(draft))
+        await self._launcher.call((), errands.remove, str(draft))
         with tempfile.TemporaryFile(dir=self.folder) as archive:
             await docker.export(image, archive)
             archive.seek(0)
-            await self._launcher.call_apart([archive.fileno()], jobs.extract, str(draft))
+            await self._launcher.call_apart([archive.fileno()], errands.extract, str(draft))
         try:
             os.rename(draft, root)
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:  # Another engine was quicker.
                 raise
-            await self._launcher.call((), jobs.remove, str(draft))
+            await self._launcher.call((), errands.remove, str(draft))
 
     def _note(self, spec: Spec) -> Path:
         return self.folder / f"{content_hash(image_name(spec).encode())[:32]}.json"

@@ -1,4 +1,4 @@
-"""What the launcher's children do. A job either returns a result, or execs in a fork of its own."""
+"""What the launcher forks for: a sandbox's first process, and each command in it."""
 
 import fcntl
 import os
@@ -6,14 +6,12 @@ import signal
 import socket
 import stat
 import struct
-import tarfile
+import sys
 import termios
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from termyard.engine.files import File, Snapshot
-from termyard.engine.sandbox import trees
 from termyard.engine.sandbox.native import linux, messages
 
 HOSTNAME = "sandbox"
@@ -51,6 +49,7 @@ class Command(NamedTuple):
 class Layout(NamedTuple):
     folder: str
     layers: list[str]
+    """Relative to the folder."""
     binds: dict[str, str]
     """Read-only sources by target."""
     hidden: list[str]
@@ -59,6 +58,9 @@ class Layout(NamedTuple):
 def perform(message: messages.Message) -> None:
     """The message's last descriptor is the channel for the answer."""
     job, *arguments = message.take()
+    # Unpickling has imported the job. From here on it sees a sandbox's files, and must never import one.
+    sys.path.clear()
+    sys.meta_path.clear()
     with socket.socket(fileno=message.descriptors.pop()) as channel, suppress(ConnectionError):
         link = Link(channel, message.descriptors)
         try:
@@ -68,26 +70,6 @@ def perform(message: messages.Message) -> None:
     message.close()
 
 
-def run_errands(link: Link) -> NoReturn:
-    """Do one job after another from the socket in the first handle. A fork costs more than most of them do."""
-    queue, home = socket.socket(fileno=link.handles[0]), os.open("/proc/self/ns/mnt", os.O_RDONLY)
-    link.reply(None)
-    while (message := messages.receive(queue)).word:
-        perform(message)
-        linux.setns(home, linux.NEWNS)  # This also undoes a chroot.
-    os._exit(0)
-
-
-def probe_scratch(_: Link, folder: str) -> None:
-    """Where the disk cannot hold an overlay's changes (NFS, another overlay), memory holds them."""
-    try:
-        _mount_overlay(f"{folder}/probe", [f"{folder}/probe/root"])
-        os.chdir("/")
-        linux.unmount(f"{folder}/probe/root")
-    except OSError:
-        linux.mount("tmpfs", folder, options="mode=700")
-
-
 def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
     """Build the sandbox's root and become its process 1."""
     _join(command.cgroups)
@@ -95,7 +77,7 @@ def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
     socket.sethostname(HOSTNAME)
     devices = {path: linux.read_only_copy(path) for path in _DEVICES}
     binds = {target: linux.read_only_copy(source) for target, source in layout.binds.items()}
-    _mount_overlay(layout.folder, layout.layers)
+    mount_overlay(layout.folder, layout.layers)
     os.chdir("root")
     linux.pivot_here()
     _mount_kernel_folders(devices, command.own_network)
@@ -105,7 +87,7 @@ def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
         _attach(tree, target)
     for path in [*_PROC_HIDDEN, *layout.hidden]:
         _hide(path)
-    # A mount point cannot be renamed or removed. The lower of the two tmpfs is for the verifier: see `_enter`.
+    # A mount point cannot be renamed or removed. The lower of the two tmpfs is for the verifier: see `enter`.
     linux.mount(None, "/logs", linux.BIND)
     linux.mount("tmpfs", "/logs/verifier", _PLAIN, "mode=777")
     linux.mount("tmpfs", "/logs/verifier", _PLAIN, "mode=777")
@@ -122,7 +104,7 @@ def boot(link: Link, layout: Layout, command: Command) -> NoReturn:
 
 def spawn(link: Link, command: Command) -> NoReturn:
     _join(command.cgroups)
-    _enter(link, command.verifier, linux.NEWUTS | linux.NEWIPC | linux.NEWNET * command.own_network)
+    enter(link, command.verifier, linux.NEWUTS | linux.NEWIPC | linux.NEWNET * command.own_network)
     account = _account(command.user)
     os.setsid()
     if command.window:
@@ -134,71 +116,6 @@ def spawn(link: Link, command: Command) -> NoReturn:
     os.fchown(output, account.uid, -1)  # So that /dev/stdout can be opened again.
     link.reply(None, ours)
     _become(command, account, output if command.window else os.open("/dev/null", os.O_RDONLY), output)
-
-
-def read(link: Link, verifier: bool, paths: list[str], limit: int) -> Snapshot:
-    _enter(link, verifier)
-    return trees.read(paths, limit)
-
-
-def write(link: Link, verifier: bool, files: list[File]) -> None:
-    _enter(link, verifier)
-    trees.write(files)
-
-
-def read_under(link: Link, paths: list[str], limit: int) -> Snapshot:
-    """In the tree whose root is the first handle."""
-    _confine(link.handles[0])
-    return trees.read(paths, limit)
-
-
-def write_under(link: Link, files: list[File]) -> None:
-    _confine(link.handles[0])
-    trees.write(files)
-
-
-def shield(link: Link) -> None:
-    """Give the verifier an empty /logs/verifier, and an empty /tests that the agent's processes can only read."""
-    _enter(link, verifier=False)
-    if os.path.islink("/tests") or not os.path.isdir("/tests"):
-        trees.write([File("/tests", "dir", mode=0o755)])
-    linux.mount("tmpfs", "/tests", linux.RDONLY, "mode=755")
-    _enter(link, verifier=True)
-    for name in os.listdir("/logs/verifier"):
-        trees.remove(f"/logs/verifier/{name}")
-
-
-def unshield(link: Link) -> None:
-    _enter(link, verifier=False)
-    linux.unmount("/tests")
-    with suppress(OSError):
-        os.rmdir("/tests")
-
-
-def changes(_: Link, folder: str, limit: int) -> Snapshot:
-    return trees.read_layer(f"{folder}/upper", "user", limit)
-
-
-def write_layer(_: Link, folder: str, files: list[File]) -> None:
-    trees.write(files, folder)
-
-
-def extract(link: Link, folder: str) -> None:
-    """Unpack the archive in the first handle."""
-    os.mkdir(folder)
-    _confine(folder)
-    with (
-        open(link.handles[0], "rb", closefd=False) as stream,
-        tarfile.open(fileobj=stream, mode="r:") as archive,
-    ):
-        archive.extraction_filter = lambda member, _: member
-        members = (member for member in archive if not (member.ischr() or member.isblk()))
-        archive.extractall("/", members, numeric_owner=True)
-
-
-def remove(_: Link, folder: str) -> None:
-    """Files of the sandbox's other users can be removed only from inside the user namespace."""
-    trees.remove(folder)
 
 
 def connect(link: Link, program: str) -> NoReturn:
@@ -214,12 +131,13 @@ def connect(link: Link, program: str) -> NoReturn:
     os.execv(program, [program, *options])
 
 
-def _mount_overlay(folder: str, layers: list[str]) -> None:
-    for name in ("upper", "work", "root"):
-        os.makedirs(f"{folder}/{name}")
+def mount_overlay(folder: str, layers: list[str]) -> None:
+    os.mkdir(folder)
     os.chdir(folder)
+    for name in ("upper", "work", "root"):
+        os.mkdir(name)
     # Relative paths hold no comma or colon of the user's. `volatile` skips a sync of the whole disk at unmount.
-    lower = ":".join(os.path.relpath(layer) for layer in layers)
+    lower = ":".join(layers)
     linux.mount("overlay", "root", options=f"lowerdir={lower},upperdir=upper,workdir=work,userxattr,volatile")
 
 
@@ -237,7 +155,8 @@ def _mount_kernel_folders(devices: dict[str, int], own_network: bool) -> None:
         linux.attach(linux.read_only_copy(path), path)
     linux.mount("tmpfs", "/dev", linux.NOSUID, "mode=755,size=64m")
     for path, device in devices.items():
-        _attach(device, path)
+        os.mknod(path)
+        linux.attach(device, path)
     for name, target in _DEV_LINKS.items():
         os.symlink(target, f"/dev/{name}")
     os.mkdir("/dev/pts")
@@ -250,8 +169,11 @@ def _mount_kernel_folders(devices: dict[str, int], own_network: bool) -> None:
 
 def _attach(tree: int, target: str) -> None:
     if not os.path.exists(target):
-        trees.write([File(target, "dir" if stat.S_ISDIR(os.fstat(tree).st_mode) else "file", mode=0o755)])
-    linux.attach(tree, os.path.realpath(target))
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if os.path.islink(target):
+            os.unlink(target)
+        (os.mkdir if stat.S_ISDIR(os.fstat(tree).st_mode) else os.mknod)(target, 0o755)
+    linux.attach(tree, target)
 
 
 def _hide(path: str) -> None:
@@ -271,13 +193,7 @@ def _join(cgroups: list[str]) -> None:
         _set(path, "0")
 
 
-def _confine(root: int | str) -> None:
-    """No link can lead out of that folder from here on."""
-    os.chdir(root)
-    os.chroot(".")
-
-
-def _enter(link: Link, verifier: bool, namespaces: int = 0) -> None:
+def enter(link: Link, verifier: bool, namespaces: int = 0) -> None:
     linux.setns(link.handles[0], linux.NEWNS | namespaces)
     if verifier:
         # A private copy of the mounts, in which the verifier's own folder is uncovered and /tests is writable.

@@ -11,12 +11,10 @@ import os
 import select
 import signal
 import socket
-import sys
 import warnings  # noqa: F401  The standard library imports it on first use, which is too late in a sandbox.
 from contextlib import suppress
 from typing import NoReturn
 
-from termyard.engine.sandbox import trees
 from termyard.engine.sandbox.native import jobs, linux, messages
 
 
@@ -43,9 +41,6 @@ def main(descriptor: int, scratch: str | None = None) -> NoReturn:
         os._exit(0)
     linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
     linux.prctl(linux.SET_DUMPABLE, 0)
-    # Children see a sandbox's files, and must never import one.
-    sys.path.clear()
-    sys.meta_path.clear()
     gc.freeze()  # A collection in a fork would copy every page.
     with suppress(ConnectionError):
         engine.send(b"ok")
@@ -56,6 +51,8 @@ def main(descriptor: int, scratch: str | None = None) -> NoReturn:
         while True:
             os.wait()
     if scratch:
+        from termyard.engine.sandbox import trees
+
         with suppress(OSError):
             linux.unmount(scratch)
         trees.remove(scratch)

@@ -29,6 +29,7 @@ _DENIED_CALLS = {
     0x40000028: (309, 310, 311, 364, 386, 388, 425),  # arm
 }
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_FROM_DESCRIPTOR, _FOLLOW_TARGET = 0x4, 0x10
 
 _libc = ctypes.CDLL(None, use_errno=True)
 for _name in ("unshare", "setns", "prctl", "syscall", "mount", "umount2"):
@@ -62,8 +63,8 @@ def pidfd_open(pid: int) -> int:
     return _call("syscall", 434, pid, 0, about="pidfd_open")
 
 
-def pidfd_kill(process: int) -> None:
-    _call("syscall", 424, process, 9, None, 0, about="pidfd_send_signal")
+def pidfd_signal(process: int, number: int) -> None:
+    _call("syscall", 424, process, number, None, 0, about="pidfd_send_signal")
 
 
 def mount(kind: str | None, target: str, flags: int = 0, options: str | None = None) -> None:
@@ -84,7 +85,16 @@ def read_only_copy(source: str) -> int:
 
 
 def attach(tree: int, target: str) -> None:
-    _call("syscall", 429, tree, "", _AT_FDCWD, target, 4, about=f"mount on {target}")
+    _call(
+        "syscall",
+        429,
+        tree,
+        "",
+        _AT_FDCWD,
+        target,
+        _FROM_DESCRIPTOR | _FOLLOW_TARGET,
+        about=f"mount on {target}",
+    )
     os.close(tree)
 
 

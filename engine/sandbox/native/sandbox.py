@@ -3,8 +3,8 @@
 import copy
 import os
 import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Self
 
 import anyio
@@ -12,9 +12,10 @@ import anyio
 from termyard.engine.errors import SandboxError
 from termyard.engine.files import File, Snapshot
 from termyard.engine.sandbox.base import COLUMNS, ROWS, Death, Image, Network, Process
-from termyard.engine.sandbox.native import client, jobs
+from termyard.engine.sandbox.native import client, errands, jobs
 from termyard.engine.sandbox.native.cgroups import Cgroups
 from termyard.engine.sandbox.native.client import Job, Launcher, NativeProcess
+from termyard.engine.sandbox.processes import Stop
 
 
 def find_slirp() -> str | None:
@@ -23,8 +24,6 @@ def find_slirp() -> str | None:
 
 
 class NativeSandbox:
-    shields_verifier = True
-
     def __init__(
         self, launcher: Launcher, cgroups: Cgroups, image: Image, layout: jobs.Layout, first: jobs.Command
     ) -> None:
@@ -63,15 +62,18 @@ class NativeSandbox:
         return NativeProcess(job)
 
     async def write(self, files: Sequence[File]) -> None:
-        await self._launcher.call(self._handle(), jobs.write, self._command.verifier, list(files))
+        await self._launcher.call(self._handle(), errands.write, self._command.verifier, list(files))
 
     async def read(self, paths: Sequence[str], limit: int) -> Snapshot:
         return await self._launcher.call(
-            self._handle(), jobs.read, self._command.verifier, list(paths), limit
+            self._handle(), errands.read, self._command.verifier, list(paths), limit
         )
 
     async def changes(self, limit: int) -> Snapshot:
-        return await self._launcher.call((), jobs.changes, self._layout.folder, limit)
+        return await self._launcher.call((), errands.changes, self._layout.folder, limit)
+
+    async def stop(self, order: Stop) -> list[str]:
+        return await self._launcher.call(self._handle(), errands.stop, order)
 
     async def set_network(self, network: Network) -> None:
         if network != "public":
@@ -82,14 +84,14 @@ class NativeSandbox:
     async def death(self) -> Death | None:
         return Death(self._init.exit.result()) if self._init and self._init.exit.done() else None
 
-    @asynccontextmanager
-    async def verifying(self) -> AsyncIterator[Self]:
-        await self._launcher.call(self._handle(), jobs.shield)
+    async def shield(self) -> Self:
+        await self._launcher.call(self._handle(), errands.shield)
         view = copy.copy(self)
         view._command = self._command._replace(verifier=True)
-        yield view
-        with suppress(SandboxError):  # The verdict stands even if the tests ended the sandbox.
-            await self._launcher.call(self._handle(), jobs.unshield)
+        return view
+
+    async def unshield(self) -> None:
+        await self._launcher.call(self._handle(), errands.unshield)
 
     def service(self, name: str | None) -> Self:
         if name is not None:
@@ -106,7 +108,7 @@ class NativeSandbox:
                 client.kill(init)
             await init.wait()
         self._cgroups.remove(os.path.basename(self._layout.folder))
-        await self._launcher.call((), jobs.remove, self._layout.folder)
+        await self._launcher.call((), errands.remove, self._layout.folder)
 
     def _handle(self, index: int = 0) -> list[int]:
         if not self._init or not self._init.handles:

@@ -1,7 +1,6 @@
 # Usage: SCOPE SHELL SPARE...
-# Kills the shell's foreground job and all that it started; with the scope `shell`, the shell too. Background jobs
-# live on. Then prints the name of each process that is left, and `end`. It uses only builtins, so it works
-# whatever the agent did to the image's programs, and when no process can fork.
+# What `processes.py` does, from inside. It prints the name of each process that is left, and `end`. It uses only
+# builtins, so it works whatever the agent did to the image's other programs, and when no process can fork.
 scope=$1 shell=$2
 shift 2
 spare=" 1 $$ $* "
@@ -14,7 +13,7 @@ scan() {
         read -r -d '' line <"$file"
         pid=${line%% *}
         set -- ${line##*) }
-        [[ $line && $1 != Z ]] || continue
+        [[ $line && ($1 != Z || ${18} -gt 1) ]] || continue
         line=${line#*(}
         parent[pid]=$2 group[pid]=$3 name[pid]=${line%) *}
         [[ $pid == "$shell" ]] && foreground=$6

@@ -1,0 +1,80 @@
+"""Stops a shell's work from outside its sandbox, through the sandbox's /proc.
+
+`docker/stop.sh` does the same from inside, for a container whose /proc is out of reach.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP
+from typing import NamedTuple
+
+from termyard.engine.sandbox.native import linux
+
+
+class Stop(NamedTuple):
+    """Kill a shell's foreground job and all that it started. Background jobs live on."""
+
+    shell: int
+    with_shell: bool
+    """Otherwise the shell is interrupted, and goes on."""
+    spare: tuple[int, ...]
+    """Processes of the engine's own, which are neither killed nor reported."""
+
+
+class _Process(NamedTuple):
+    name: str
+    parent: int
+    group: int
+    foreground: int
+
+
+def stop(root: int, order: Stop) -> list[str]:
+    """Under the root folder with that descriptor. Return the names of the processes that live on."""
+    proc = os.open("proc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=root)
+    try:
+        return _stop(proc, order)
+    finally:
+        os.close(proc)
+
+
+def _stop(proc: int, order: Stop) -> list[str]:
+    doomed, spare, found = set(), {1, *order.spare}, {order.shell}
+    while found:  # Each one is frozen as it is found, so that none can fork its way out.
+        _signal(proc, found, SIGSTOP)
+        doomed |= found
+        table = dict(_scan(proc))
+        foreground = table[order.shell].foreground if order.shell in table else None
+        parents = doomed - {order.shell}
+        found = {pid for pid, it in table.items() if it.group == foreground or it.parent in parents}
+        found -= doomed | spare
+    _signal(proc, doomed if order.with_shell else parents, SIGKILL)
+    if not order.with_shell:
+        _signal(proc, {order.shell}, SIGINT)
+        _signal(proc, {order.shell}, SIGCONT)
+    left = [it for pid, it in sorted(table.items()) if pid not in doomed | spare]
+    keeper = next((it for it in left if (it.name, it.parent) == ("sleep", 1)), None)
+    return [it.name for it in left if it is not keeper]
+
+
+def _scan(proc: int) -> Iterator[tuple[int, _Process]]:
+    for pid in filter(str.isdigit, os.listdir(proc)):
+        with suppress(OSError, IndexError):
+            descriptor = os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=proc)
+            try:
+                head, _, tail = os.read(descriptor, 4096).decode(errors="replace").rpartition(") ")
+            finally:
+                os.close(descriptor)
+            fields = tail.split()
+            if fields[0] != "Z" or int(fields[17]) > 1:  # Its first thread may have ended before the others.
+                yield int(pid), _Process(head.partition("(")[2], *(int(fields[n]) for n in (1, 2, 5)))
+
+
+def _signal(proc: int, pids: set[int], number: int) -> None:
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            process = os.open(str(pid), os.O_RDONLY | os.O_DIRECTORY, dir_fd=proc)
+            try:
+                linux.pidfd_signal(process, number)
+            finally:
+                os.close(process)
