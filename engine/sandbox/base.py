@@ -117,6 +117,8 @@ class Sandbox(Protocol):
 
 class Backend(Protocol):
     name: str
+    disk: Path | None
+    """A folder on the disk that holds the sandboxes' files, unless that is out of this machine's sight."""
 
     def refusals(self, spec: Spec) -> list[str]:
         """Why this back end cannot run that, each reason with its mend."""

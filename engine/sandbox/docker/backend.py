@@ -1,7 +1,9 @@
 """The Docker back end."""
 
 import shutil
+import socket
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import IO, Any, Self
 
 import aiodocker
@@ -30,6 +32,7 @@ class DockerBackend:
     def __init__(self, docker: aiodocker.Docker, info: dict[str, Any]) -> None:
         self.docker = docker
         self.info = info
+        self.disk = Path(info["DockerRootDir"]) if info.get("Name") == socket.gethostname() else None
         self.images = Images(docker)
         self._projects: Once[bytes] = Once()
         self._networks = anyio.Semaphore(MAX_NETWORKS)

@@ -1,5 +1,6 @@
 """The native back end."""
 
+import errno
 import itertools
 import os
 import sys
@@ -45,6 +46,7 @@ class NativeBackend:
     def __init__(self, launcher: Launcher, scratch: Path, docker: "DockerBackend | None") -> None:
         self.launcher = launcher
         self.cgroups = Cgroups()
+        self.disk: Path | None = owner.cache_folder()
         self._scratch = scratch
         self._roots = Roots(launcher, docker)
         self._slirp = find_slirp()
@@ -68,18 +70,14 @@ class NativeBackend:
         except (OSError, SandboxError) as error:
             with suppress(FileNotFoundError):
                 scratch.rmdir()
-            raise InputError(
-                f"The native sandbox cannot start here ({error}). {_ALLOW_NAMESPACES}"
-            ) from error
+            raise _cannot_start(error) from error
         try:
             await backend._set_up()
         except BaseException as error:
             with anyio.CancelScope(shield=True):
                 await backend.aclose()
             if isinstance(error, SandboxError):
-                raise InputError(
-                    f"The native sandbox cannot start here ({error}). {_ALLOW_NAMESPACES}"
-                ) from error
+                raise _cannot_start(error) from error
             raise
         return backend
 
@@ -208,6 +206,16 @@ class NativeBackend:
 
 def _top(own_network: bool) -> str:
     return "own-network" if own_network else "shared-network"
+
+
+def _cannot_start(error: Exception) -> InputError:
+    full = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+    # The kernel also says "no space" when it allows no more namespaces.
+    if full and isinstance(error, SandboxError):
+        mend = f"Free some space under {owner.cache_folder()}, or set TERMYARD_CACHE to another folder."
+    else:
+        mend = _ALLOW_NAMESPACES
+    return InputError(f"The native sandbox cannot start here ({error}). {mend}")
 
 
 def _new_name() -> str:

@@ -33,6 +33,12 @@ class Cgroups:
         # Joining by thread, where that is possible, skips a machine-wide lock.
         return [str(group / ("cgroup.procs" if self._unified else "tasks")) for group in groups]
 
+    def ran_out_of_memory(self, name: str) -> bool:
+        events = "memory.events" if self._unified else "memory.oom_control"
+        with suppress(OSError, KeyError):
+            return "oom_kill 0" not in (self._parents["memory"] / f"{_PREFIX}{name}" / events).read_text()
+        return False
+
     def remove(self, name: str) -> None:
         for parent in set(self._parents.values()):
             with suppress(OSError):

@@ -82,7 +82,10 @@ class NativeSandbox:
             await self._connect()
 
     async def death(self) -> Death | None:
-        return Death(self._init.exit.result()) if self._init and self._init.exit.done() else None
+        if not (self._init and self._init.exit.done()):
+            return None
+        name = os.path.basename(self._layout.folder)
+        return Death(self._init.exit.result(), self._cgroups.ran_out_of_memory(name))
 
     async def shield(self) -> Self:
         await self._launcher.call(self._handle(), errands.shield)
