@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 APPLICATION_ID = int.from_bytes(b"TYRD")
 BUSY_TIMEOUT_SEC = 60
 _FILE_ALONE = "mode=ro&immutable=1"
+_WAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 
 _FORMAT_1 = """
 CREATE TABLE events (
@@ -106,6 +107,7 @@ def named_errors(path: Path) -> Iterator[None]:
             sqlite3.SQLITE_NOTADB: "It is not a termyard log; name another file with --db.",
             sqlite3.SQLITE_CORRUPT: "Restore it from a copy, or try `sqlite3 FILE .recover`.",
             sqlite3.SQLITE_FULL: "Free some disk space, then run `termyard resume`.",
+            sqlite3.SQLITE_IOERR: "Free some disk space if it is short, or check the disk.",
             sqlite3.SQLITE_BUSY: "Another program holds a write lock on it; close that program.",
         }
         mend = mends.get(
@@ -193,6 +195,22 @@ def _is_plainly_foreign(path: Path) -> bool:
     return False
 
 
+def _lacks_pages(db: sqlite3.Connection, path: Path, wal: Path) -> bool:
+    """Whether pages are in neither the file nor its WAL. SQLite would read them as zeros."""
+    size, count, free = db.execute(
+        "SELECT * FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
+    ).fetchone()
+    whole, part = divmod(path.stat().st_size, size)
+    lacking = set(range(whole + 1, count + 1)) - {(1 << 30) // size + 1}  # SQLite never uses that page.
+    with suppress(FileNotFoundError), wal.open("rb", buffering=0) as frames:
+        place = _WAL_HEADER_BYTES
+        while lacking and (number := os.pread(frames.fileno(), 4, place)):
+            lacking.discard(int.from_bytes(number))
+            place += _FRAME_HEADER_BYTES + size
+    # A page that was freed as soon as it was made is never written.
+    return len(lacking) > free or (part > 0 and whole + 1 in lacking)
+
+
 def _format_of(path: Path) -> int:
     """The file's format version, or 0 if it is empty."""
     if not path.is_file():
@@ -202,17 +220,21 @@ def _format_of(path: Path) -> int:
     )
     if (size := path.stat().st_size) == 1:  # SQLite takes that for an empty database.
         raise LogError(f"{path} is not a termyard log. Name another file with --db.")
-    if (pending := _has_journal(path)) and size and _is_plainly_foreign(path):
+    if _has_journal(path) and size and _is_plainly_foreign(path):
         raise foreign
-    with closing(_open_for_reading(path, "mode=ro" if pending else "mode=rw")) as db:
-        owner, version, tables, page = db.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_size"
-            " FROM pragma_application_id, pragma_user_version, pragma_page_size"
+    wal = Path(f"{path.resolve()}-wal")
+    # A WAL is not folded into a file that may yet be refused. But only a connection that can write undoes the
+    # rollback journal that a kill leaves while the file is being made.
+    with closing(_open_for_reading(path, "mode=ro" if wal.exists() else "mode=rw")) as db:
+        db.execute("BEGIN")
+        owner, version, tables = db.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-    if owner != APPLICATION_ID and (owner or version or tables):
-        raise foreign
-    if size % page and not pending:
-        raise LogError(f"{path} is cut short. Restore it from a copy.")
+        if owner != APPLICATION_ID and (owner or version or tables):
+            raise foreign
+        if owner and _lacks_pages(db, path, wal):
+            raise LogError(f"{path} is cut short. Restore it from a copy.")
     if version > len(MIGRATIONS):
         raise LogError(
             f"{path} has format {version}, which is newer than this termyard's ({len(MIGRATIONS)}). "

@@ -206,16 +206,16 @@ def test_all_spending_counts_however_an_episode_ends(native, serve):
     endings = {
         "error": Fault(400, {"error": {"message": "no"}}),
         "pass": Answer("Done.", usage=DOLLAR),
-        "time-out": Answer("Late.", delay=8),
+        "time-out": Answer("Late.", usage=DOLLAR, delay=3),
     }
     serve(lambda it: endings[it.messages[1].content] if it.turn else Answer(calls=(TOUCH,), usage=DOLLAR))
     result = native.run(ROOMY, models=[PRICED])
     assert [(it.end_reason, it.usage_by_role["agent"].cost_usd) for it in native.episodes()] == [
         ("error", 1),
         ("completed", 2),
-        ("time_limit", 1),
+        ("time_limit", 2),
     ]
-    assert result.run.cost_usd == result.groups[0].usage.cost_usd == 4
+    assert result.run.cost_usd == result.groups[0].usage.cost_usd == 5
 
 
 def test_an_unknown_price_is_not_zero_and_cannot_be_capped(native, serve):

@@ -59,8 +59,11 @@ class FakeMeter:
         finally:
             self.paused -= 1
 
-    def refund(self, seconds: float) -> None:
+    @contextmanager
+    def attempting(self) -> Iterator[None]:
         self.refunds += 1
+        yield
+        self.refunds -= 1
 
 
 @dataclass

@@ -136,7 +136,7 @@ def test_a_replay_reports_a_divergence_and_a_reward_that_does_not_hold(native, s
 
 def test_a_replay_stops_where_the_recorded_agent_was_stopped(native, serve):
     native.task(toml="[agent]\ntimeout_sec = 4")
-    serve(lambda it: Answer("Late.", delay=8) if it.turn else Answer(calls=tuple(bash("touch done"))))
+    serve(lambda it: Answer("Late.", delay=4) if it.turn else Answer(calls=tuple(bash("touch done"))))
     result = termyard.replay(native.play(models=[MODEL])[0].id, db=native.db)
     assert (result.episode.end_reason, result.reward_holds, result.first_difference) == (
         "time_limit",

@@ -38,15 +38,19 @@ class Allowance:
         self.failure: EpisodeError | RunStopped | None = None
         self.reached: tuple[EndReason, str] | None = None
         self._max_steps, self._own, self._run = max_steps, own, run
-        self._steps = self._pauses = 0
-        self._left = math.inf
+        self._steps = self._pauses = self._calls = 0
+        self._due = math.inf
+        self._paused_at = 0.0
         self._scope = anyio.CancelScope()
 
     @contextmanager
     def working(self, seconds: float | None) -> Iterator[None]:
         """The time in which the agent may act. Raises what failed on our side meanwhile."""
         self.reached = None
-        with anyio.move_on_after(seconds) as self._scope:
+        self._paused_at = now = anyio.current_time()
+        self._due = math.inf if seconds is None else now + seconds
+        with anyio.CancelScope() as self._scope:
+            self._set_alarm()
             if self.failure is None:
                 yield
             else:
@@ -90,20 +94,38 @@ class Allowance:
     @contextmanager
     def unclocked(self) -> Iterator[None]:
         if not self._pauses:
-            self._left, self._scope.deadline = self._scope.deadline - anyio.current_time(), math.inf
+            self._paused_at = anyio.current_time()
         self._pauses += 1
+        self._set_alarm()
         try:
             yield
         finally:
             self._pauses -= 1
             if not self._pauses:
-                self._scope.deadline = anyio.current_time() + self._left
+                self.refund(anyio.current_time() - self._paused_at)
+
+    @contextmanager
+    def attempting(self) -> Iterator[None]:
+        """The limit waits for the attempt, since only its end tells a slow model from a provider that has stalled."""
+        began = anyio.current_time()
+        in_time = (self._paused_at if self._pauses else began) < self._due
+        self._calls += in_time
+        self._set_alarm()
+        try:
+            yield
+        except Exception:
+            self._due += anyio.current_time() - began
+            raise
+        finally:
+            self._calls -= in_time
+            self._set_alarm()
 
     def refund(self, seconds: float) -> None:
-        if self._pauses:
-            self._left += seconds
-        else:
-            self._scope.deadline += seconds
+        self._due += seconds
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        self._scope.deadline = math.inf if self._pauses or self._calls else self._due
 
     def reach(self, reason: EndReason, detail: str) -> None:
         self.reached = self.reached or (reason, detail)

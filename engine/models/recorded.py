@@ -48,8 +48,8 @@ class Meter(Protocol):
     def unclocked(self) -> AbstractContextManager[None]:
         """Time spent inside is not the caller's."""
 
-    def refund(self, seconds: float) -> None:
-        """Give back the time that a failed attempt took."""
+    def attempting(self) -> AbstractContextManager[None]:
+        """Around each attempt. Its time is the caller's only if it succeeds."""
 
 
 @dataclass(frozen=True)
@@ -130,13 +130,13 @@ class RecordedModel:
         started = anyio.current_time()
         try:
             self._meter.check_budget()
-            with anyio.move_on_after(limit):
-                reply = await attempt()
-                gate.succeeded()
-                return reply, round(anyio.current_time() - started, 3)
-            raise Fault("transient", f"no reply came within {limit:g} s")
+            with self._meter.attempting():
+                with anyio.move_on_after(limit):
+                    reply = await attempt()
+                    gate.succeeded()
+                    return reply, round(anyio.current_time() - started, 3)
+                raise Fault("transient", f"no reply came within {limit:g} s")
         except Fault as fault:
-            self._meter.refund(anyio.current_time() - started)
             if fault.kind == "throttled":
                 gate.throttled(ticket)
             raise

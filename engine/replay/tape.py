@@ -47,7 +47,7 @@ class Tape:
         self._step = 0
         self.program = next((it.event for it in records if isinstance(it.event, ev.ProgramStarted)), None)
         outcomes = {it.cause: it for it in records if isinstance(it.event, ev.CommandFinished)}
-        step, before = 0, 0.0
+        step, last_move, before = 0, 0, 0.0
         for record in records:
             if track := _track(record.event):
                 end = outcomes.get(record.seq)
@@ -59,7 +59,12 @@ class Tape:
                 self._tracks[track].append(
                     Move(record.seq, step, record.event, record.time - before, outcome)
                 )
-            step += isinstance(record.event, ev.AgentStopped)
+            if isinstance(record.event, ev.AgentStopped):
+                step += 1
+                replies = self._tracks["agent"]
+                if record.event.reason == "time_limit" and replies and replies[-1].seq == last_move:
+                    replies.pop()  # It came too late, and the agent never acted on it.
+            last_move = record.seq if track or record.actor == "agent" else last_move
             before = record.time if track in ("terminal", "finished") else before
 
     @property

@@ -96,8 +96,8 @@ class _Meter:
     def unclocked(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def refund(self, seconds: float) -> None:
-        """The forge keeps no clock."""
+    def attempting(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 def make_options(given: Mapping[str, object]) -> Options:
