@@ -12,9 +12,9 @@ demo: install
 test: install-dev
 	$(BIN)/pytest -n 2
 
-# All six agent CLIs. `make test` runs three of them.
+# All six agent CLIs, of which `make test` runs three, and the checks against Harbor itself. These need tmux.
 test-clis: install-dev
-	TERMYARD_ALL_CLIS=1 $(BIN)/pytest -n 2 tests/test_clis.py tests/test_more_clis.py
+	TERMYARD_ALL_CLIS=1 $(BIN)/pytest -n 2 tests/test_clis.py tests/test_more_clis.py tests/test_harbor.py
 
 lint: install-dev
 	$(BIN)/ruff check

@@ -5,9 +5,12 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import analysis, harnesses, reading, recordings, review
+from termyard.api import analysis, exchange, harnesses, reading, recordings, review
 from termyard.api.building import forge_build
+from termyard.api.calibration import calibrate
+from termyard.api.exchange import import_job
 from termyard.api.harnesses import check_harness
+from termyard.api.interactive import forge_interactive
 from termyard.api.machine import clean, doctor
 from termyard.api.recordings import forge_collect
 from termyard.api.revisiting import fork, replay, reverify
@@ -15,8 +18,10 @@ from termyard.api.running import demo, dry_run, resume, run
 from termyard.api.scoring import score
 from termyard.api.skills import forge_skills
 from termyard.api.validation import validate
+from termyard.api.viewing import view
 
 __all__ = [
+    "calibrate",
     "check",
     "check_harness",
     "clean",
@@ -27,12 +32,15 @@ __all__ = [
     "episode",
     "episodes",
     "events",
+    "export",
     "forge_build",
     "forge_collect",
     "forge_commands",
+    "forge_interactive",
     "forge_review",
     "forge_skills",
     "fork",
+    "import_job",
     "list_harnesses",
     "new_harness",
     "replay",
@@ -44,6 +52,7 @@ __all__ = [
     "score",
     "tasks",
     "validate",
+    "view",
 ]
 
 _P = ParamSpec("_P")
@@ -70,3 +79,4 @@ list_harnesses = _threaded(harnesses.list_harnesses)
 new_harness = _threaded(harnesses.new_harness)
 compare = _threaded(analysis.compare)
 forge_review = _threaded(review.forge_review)
+export = _threaded(exchange.export)

@@ -103,5 +103,7 @@ class _Model:
         async with self._context.acting():
             reply = await self._model.complete(messages, tools=tools, options=options)
             self._on_reply()
-            await anyio.lowlevel.checkpoint_if_cancelled()  # One that came too late is paid for, and not used.
+            await (
+                anyio.lowlevel.checkpoint_if_cancelled()
+            )  # One that came too late is paid for, and not used.
             return reply

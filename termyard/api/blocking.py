@@ -7,7 +7,10 @@ from typing import Any, ParamSpec, TypeVar
 
 from termyard.api import (
     building,
+    calibration,
+    exchange,
     harnesses,
+    interactive,
     machine,
     recordings,
     revisiting,
@@ -15,6 +18,7 @@ from termyard.api import (
     scoring,
     skills,
     validation,
+    viewing,
 )
 from termyard.store.errors import InputError
 
@@ -49,3 +53,7 @@ forge_build = _blocking(building.forge_build)
 forge_collect = _blocking(recordings.forge_collect)
 validate = _blocking(validation.validate)
 forge_skills = _blocking(skills.forge_skills)
+view = _blocking(viewing.view)
+import_job = _blocking(exchange.import_job)
+calibrate = _blocking(calibration.calibrate)
+forge_interactive = _blocking(interactive.forge_interactive)

@@ -2,6 +2,7 @@
 
 from termyard.api.analysis import compare, report
 from termyard.api.blocking import (
+    calibrate,
     check_harness,
     clean,
     demo,
@@ -9,15 +10,20 @@ from termyard.api.blocking import (
     dry_run,
     forge_build,
     forge_collect,
+    forge_interactive,
     forge_skills,
     fork,
+    import_job,
     replay,
     resume,
     reverify,
     run,
     score,
     validate,
+    view,
 )
+from termyard.api.calibration import Calibration
+from termyard.api.exchange import Exported, export
 from termyard.api.harnesses import Conformance, HarnessSummary, list_harnesses, new_harness
 from termyard.api.machine import Finding
 from termyard.api.options import RunOptions, RunResult
@@ -38,11 +44,13 @@ from termyard.engine.harness import (
     Terminal,
 )
 from termyard.engine.run.progress import Observer, Preview, Progress
+from termyard.exchange.importing import Imported
 from termyard.forge.recordings.model import Collected, RecordedCommand
 from termyard.forge.review import Review
 from termyard.forge.skills.model import SkillReport
 from termyard.forge.stages.funnel import Fate, Funnel
 from termyard.forge.validation.verdict import Validation
+from termyard.scorers.collab.calibration import Agreement, Judged
 from termyard.scorers.compare import Comparison
 from termyard.scorers.episode import Command, EpisodeView
 from termyard.scorers.report import GroupReport, Report
@@ -55,6 +63,8 @@ from termyard.store.log import Episode, Run
 from termyard.store.scoring import Check
 
 __all__ = [
+    "Agreement",
+    "Calibration",
     "Capabilities",
     "Check",
     "Collected",
@@ -66,6 +76,7 @@ __all__ = [
     "ContextOverflow",
     "Episode",
     "EpisodeView",
+    "Exported",
     "Fate",
     "Finding",
     "Funnel",
@@ -74,9 +85,11 @@ __all__ = [
     "GroupReport",
     "Harness",
     "HarnessSummary",
+    "Imported",
     "InputError",
     "Integrity",
     "Interrupted",
+    "Judged",
     "LineTooLong",
     "Message",
     "Model",
@@ -107,6 +120,7 @@ __all__ = [
     "ToolCall",
     "Usage",
     "Validation",
+    "calibrate",
     "check",
     "check_harness",
     "clean",
@@ -117,12 +131,15 @@ __all__ = [
     "episode",
     "episodes",
     "events",
+    "export",
     "forge_build",
     "forge_collect",
     "forge_commands",
+    "forge_interactive",
     "forge_review",
     "forge_skills",
     "fork",
+    "import_job",
     "list_harnesses",
     "new_harness",
     "replay",
@@ -134,4 +151,5 @@ __all__ = [
     "score",
     "tasks",
     "validate",
+    "view",
 ]  # fmt: skip
