@@ -85,6 +85,7 @@ def _pages(sites: list[tuple[str, Written]], sizes: tuple[int, int]) -> Iterator
         "episodes of a task": (f"{listed}?task=task-7", 20),
         "episodes with an error": (f"{listed}?error=provider", 20),
         "episodes that failed an item": (f"{listed}?failed=2.1.1/item", 50),
+        "episodes by three filters": (f"{listed}?task=task-7&status=passed&failed=any", 1),
         "search for a common word": (f"{listed}?q=logs", 50),
         "search for a rare word": (f"{listed}?q=needle", 1),
         "one episode": ("episodes/{0.episode}", 5),
@@ -118,6 +119,7 @@ def _in_browser(chromium: str, address: str) -> Iterator[Figure]:
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         page = browser.new_page()
+        page.goto(address.partition("episodes/")[0] + "runs")  # The browser's own start is not the page's.
         began = time.perf_counter()
         page.goto(address)
         yield Figure("  in Chromium, until it is loaded: ms", _since(began), most=MOST_WAIT_MS)

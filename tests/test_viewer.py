@@ -230,6 +230,7 @@ def fails(episode, start):
         ({"status": "unfinished"}, lambda it: it.finished is None),
         ({"task": MARKUP}, lambda it: it.task == MARKUP),
         ({"error": "image"}, lambda it: it.error and it.error.kind == "image"),
+        ({"task": "hard", "failed": "2"}, lambda it: it.task == "hard" and fails(it, "2")),
         ({"failed": "any"}, lambda it: fails(it, "")),
         ({"failed": "2", "status": "passed"}, lambda it: fails(it, "2") and it.reward),
         ({"failed": f"5.3.1/{MARKUP}"}, lambda it: fails(it, "5")),
@@ -316,11 +317,15 @@ def test_the_failed_item_filter_follows_the_newest_verdicts(local):
 def test_a_search_says_how_far_it_has_read_and_takes_in_new_events(local, monkeypatch):
     monkeypatch.setattr(search, "_SPELL_SEC", -1)
     monkeypatch.setattr(search, "_STRIDE", 3)
+    empty = local.db.read_bytes()
     first = local.episode(ev.UserSaid("needle"))
     assert "75.0% so far" in local("episodes", "run", q="needle").text
     assert local("episodes", "run", q="needle").episodes == [first]
     second = local.episode(ev.AgentReplied("a needle"))
     assert local("episodes", "run", q="needle").episodes == [second, first]
+    local.db.write_bytes(empty)
+    local.episode(ev.UserSaid("thread"))
+    assert [local("episodes", "run", q="needle").episodes for _ in range(2)] == [[], []]
 
 
 def test_a_count_that_stops_early_says_so(local, monkeypatch):
@@ -360,7 +365,7 @@ def test_no_event_can_drive_a_page_or_a_terminal(local, capsys):
         with Log(local.db) as log:
             report = Page(static_report.render(log, [log.run()]))
         for page in (local("episode", episode, all=1), local("episodes", "run", q="evil"), report):
-            assert MARKUP in page.text or "alert(2)</script>" in page.text
+            assert "alert(2)</script>" in page.text
             events.append(page)
         for page in events:
             page.assert_inert()

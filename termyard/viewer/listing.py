@@ -108,10 +108,7 @@ def episodes(log: Log, run: RunHead, wanted: Filters, index: Index | None) -> Li
     """Newest first, with forks, replays and redone tries."""
     start = (wanted.page - 1) * PAGE
     most = max(COUNTED, start + PAGE)
-    where, values = _conditions(log, run, wanted)
-    matches = (
-        _searched(log, index, wanted, where, values) if index else _filtered(log, run, wanted, where, values)
-    )
+    matches = _searched(log, run, wanted, index) if index else _filtered(log, run, wanted)
     found = list(islice(matches, most + 1))
     rows = [
         (log.episode(id_), snippet(record(log, id_, seq), wanted.q) if seq else None)
@@ -152,36 +149,41 @@ def _conditions(log: Log, run: RunHead, wanted: Filters) -> tuple[str, list[obje
 
 
 def _failure(failed: str) -> tuple[str, list[str]]:
-    """On `f`, a row of `failed_items`."""
+    """On a row of `failed_items`."""
     scenario, slash, item = failed.partition("/")
     if slash:
         return "scenario = ? AND item = ?", [scenario, item]
     return ("1", []) if failed == "any" else ("instr(scenario || '.', ?) = 1", [f"{failed}."])
 
 
-def _filtered(
-    log: Log, run: RunHead, wanted: Filters, where: str, values: list[object]
-) -> Iterator[tuple[str, int]]:
-    if not wanted.failed:
-        return log.query(f"SELECT id, 0 FROM episodes e WHERE {where} ORDER BY started DESC", *values)
-    failure, names = _failure(wanted.failed)
-    rows = log.query(
-        f"SELECT id FROM failed_items f CROSS JOIN episodes e ON id = episode WHERE f.run = ? AND {failure}"
-        f" AND {where} ORDER BY f.started DESC",
-        *(run.id, *names, *values),
-    )
-    return _once((id_, 0) for (id_,) in rows)
+def _failing(failed: str, where: str, values: list[object]) -> tuple[str, list[object]]:
+    """The conditions on `e`, with that on its failed items added."""
+    if not failed:
+        return where, values
+    failure, names = _failure(failed)
+    own = "(run, started, episode) = (e.run, e.started, e.id)"
+    return f"{where} AND EXISTS (SELECT 1 FROM failed_items WHERE {own} AND {failure})", [*values, *names]
 
 
-def _searched(
-    log: Log, index: Index, wanted: Filters, where: str, values: list[object]
-) -> Iterator[tuple[str, int]]:
-    """Each episode with the last of its events that match."""
-    if wanted.failed:
+def _filtered(log: Log, run: RunHead, wanted: Filters) -> Iterator[tuple[str, int]]:
+    """It starts from the filter that tends to choose fewest. SQLite has no statistics to tell which that is."""
+    where, values = _conditions(log, run, wanted)
+    if wanted.failed and not (wanted.task or wanted.error or wanted.status in ("error", "unfinished")):
         failure, names = _failure(wanted.failed)
-        own = "(run, started, episode) = (e.run, e.started, e.id)"
-        where += f" AND EXISTS (SELECT 1 FROM failed_items f WHERE {own} AND {failure})"
-        values = [*values, *names]
+        sql = (
+            "SELECT id, 0 FROM failed_items f CROSS JOIN episodes e ON id = episode"
+            f" WHERE f.run = ? AND {failure} AND {where} ORDER BY f.started DESC"
+        )
+        return _once(log.query(sql, run.id, *names, *values))
+    by = "task" if wanted.task else "error" if wanted.error else "outcome" if wanted.status else "run"
+    where, values = _failing(wanted.failed, where, values)
+    sql = f"SELECT id, 0 FROM episodes e INDEXED BY episodes_by_{by} WHERE {where} ORDER BY started DESC"
+    return log.query(sql, *values)
+
+
+def _searched(log: Log, run: RunHead, wanted: Filters, index: Index) -> Iterator[tuple[str, int]]:
+    """Each episode with the last of its events that match."""
+    where, values = _failing(wanted.failed, *_conditions(log, run, wanted))
     sql = (
         "SELECT stream, seq FROM json_each(?) hit CROSS JOIN events ON events.id = hit.value"
         f" CROSS JOIN episodes e ON e.id = stream WHERE {where} ORDER BY hit.key"

@@ -26,7 +26,7 @@ class Snippet(NamedTuple):
 
 class Index:
     def __init__(self, run: str) -> None:
-        self._run, self._reached = run, 0
+        self._run, self._reached, self._last_hash = run, 0, ""
         self._lock = threading.Lock()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0)")
@@ -39,6 +39,9 @@ class Index:
         """Return the share of the log that has been read."""
         ((newest,),) = log.query("SELECT max(id) FROM events")
         with self._lock:
+            if _hash_at(log, self._reached) != self._last_hash:  # Another file has taken the log's place.
+                self._db.execute("INSERT INTO words (words) VALUES ('delete-all')")
+                self._reached = 0
             deadline = time.monotonic() + _SPELL_SEC
             while self._reached < newest:
                 end = min(newest, self._reached + _STRIDE)
@@ -46,7 +49,7 @@ class Index:
                     self._db.executemany(
                         "INSERT INTO words (rowid, text) VALUES (?, ?)", self._texts(log, end)
                     )
-                self._reached = end
+                self._reached, self._last_hash = end, _hash_at(log, end)
                 if time.monotonic() > deadline:
                     break
             return float(min(1, self._reached / newest))
@@ -87,6 +90,10 @@ def snippet(record: ev.Record, query: str) -> Snippet:
     before = "…" * (start > _AROUND) + text[max(0, start - _AROUND) : start]
     after = text[end : end + _AROUND] + "…" * (len(text) > end + _AROUND)
     return Snippet(record.seq, before, text[start:end][:500], after)
+
+
+def _hash_at(log: Log, id_: int) -> str:
+    return "".join(it for (it,) in log.query("SELECT hash FROM events WHERE id = ?", id_))
 
 
 def _terms(query: str) -> list[str]:
