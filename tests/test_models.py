@@ -6,8 +6,9 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 from unittest.mock import Mock
@@ -271,6 +272,51 @@ async def test_an_endpoint_that_was_never_reached_fails_soon(start: Start, wire:
         async with start("off/mock", play(), file=file) as rig:
             with pytest.raises(EpisodeError, match=r"attempt 4\. Check the base URL"):
                 await rig.model.complete("Go.")
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_reply_that_is_cut_on_its_way_is_asked_for_again(start: Start, wire: str) -> None:
+    framings = [b"Content-Length: 9999\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\nfff\r\n", b"\r\n"]
+    heads = [b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n" + framing for framing in framings]
+    pieces = [b"", b"HTTP/1.1 2", heads[0], *(head + b'{"id": "1", "cho' for head in heads)]
+
+    async def cut(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(pieces[next(served) % len(pieces)])
+            writer.write_eof()
+            await reader.read()
+
+    served = count()
+    async with await asyncio.start_server(cut, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with start(
+            "cut/mock", play(), file=f'[endpoints.cut]\nwire = "{wire}"\nbase_url = "{url}"'
+        ) as rig:
+            rig.models.line(
+                "cut/mock"
+            ).gate.succeeded()  # An endpoint that never answered gets fewer retries.
+            with pytest.raises(EpisodeError, match="attempt 9"):
+                await rig.model.complete("Go.")
+
+
+@pytest.mark.parametrize(
+    ("wire", "body"),
+    [
+        ("openai", {"choices": [{"message": {"content": "I will"}, "finish_reason": "abort"}]}),
+        ("openai", {"choices": [{"message": {"content": "I will"}, "error": {"code": 502}}]}),
+        ("openai", {"choices": [{"message": {"content": None}, "finish_reason": None}]}),
+        ("openai-responses", {"status": "cancelled", "output": []}),
+        ("anthropic", {"content": [], "stop_reason": None}),
+        ("gemini", {"candidates": [{"finishReason": "OTHER"}]}),
+    ],
+)
+async def test_a_reply_that_the_provider_broke_off_does_not_end_the_turn(
+    start: Start, wire: str, body: Any
+) -> None:
+    async with start(f"{wire}/mock", in_turn(Fault(200, body), "Whole.")) as rig:
+        assert (await rig.model.complete("Go.")).text == "Whole."
+        assert ["broke its reply off" in it.problem for it in await rig.events(ev.ModelRetried)] == [True]
 
 
 @pytest.mark.parametrize("wire", SDKS)

@@ -69,6 +69,11 @@ def read_reply(
         raise Fault("transient", f"the reply is not in this wire format: {start or 'it is empty'}") from None
 
 
+def broken_off(reason: object) -> Fault:
+    """For a reply that is well formed, and says or shows that the provider did not finish it."""
+    return Fault("transient", f"the provider broke its reply off ({reason or 'with no reason'})")
+
+
 def tool_calls(request: Request, calls: Iterable[tuple[Any, Any, Any]]) -> tuple[ToolCall, ...]:
     """From each call's id, name and arguments. An id that is missing or repeated is replaced."""
     found: dict[str, ToolCall] = {}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from termyard.engine.harness import Reply
-from termyard.engine.models.payloads import Json, arguments_of, filled, tokens, tool_calls
+from termyard.engine.models.payloads import Json, arguments_of, broken_off, filled, tokens, tool_calls
 from termyard.engine.models.provider import Provider, Request
 from termyard.engine.models.wires.sdk import SdkProvider, client_settings
 from termyard.store.events import Message, StopReason, ToolCall
@@ -11,6 +11,7 @@ from termyard.store.events import Message, StopReason, ToolCall
 WIRE = "openai"
 _REASONING = ("reasoning_content", "reasoning_details")
 """Fields that compatible servers add to a reply, and want back."""
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _STOPS: dict[str | None, StopReason] = {"length": "length", "content_filter": "refusal"}
 
 
@@ -52,8 +53,11 @@ def parse(body: Json, request: Request) -> Reply:
     )
     reasoning = {key: said[key] for key in _REASONING if said.get(key)}
     text = _text(said.get("content")) or _text(said.get("refusal"))
+    reason = choice.get("finish_reason")
+    if choice.get("error") or reason in _BROKEN_OFF or not (reason or text or calls):
+        raise broken_off(choice.get("error") or reason)
     message = Message("assistant", text, calls, native={WIRE: reasoning} if reasoning else None)
-    stop = _STOPS.get(choice.get("finish_reason"), "tool_calls" if calls else "end")
+    stop = _STOPS.get(reason, "tool_calls" if calls else "end")
     usage = body.get("usage") or {}
     cache = usage.get("prompt_tokens_details") or {}
     return Reply(

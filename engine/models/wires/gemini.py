@@ -11,6 +11,7 @@ from termyard.engine.models.faults import Fault, connection_fault, http_fault
 from termyard.engine.models.payloads import (
     Json,
     arguments_of,
+    broken_off,
     count,
     encode,
     filled,
@@ -128,6 +129,9 @@ def parse(body: Json, request: Request) -> Reply:
     text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
     called = [part["functionCall"] for part in parts if "functionCall" in part]
     calls = tool_calls(request, ((call.get("id"), call.get("name"), call.get("args")) for call in called))
+    reason = candidate.get("finishReason")
+    if reason in (None, "FINISH_REASON_UNSPECIFIED", "OTHER") and not (text or calls):
+        raise broken_off(reason)
     signed = text.strip() and any("thoughtSignature" in part for part in parts)
     message = Message("assistant", text, calls, native={WIRE: parts} if calls or signed else None)
-    return Reply(message, _STOPS.get(candidate.get("finishReason"), "tool_calls" if calls else "end"), spent)
+    return Reply(message, _STOPS.get(reason, "tool_calls" if calls else "end"), spent)

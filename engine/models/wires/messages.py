@@ -3,7 +3,16 @@
 import re
 
 from termyard.engine.harness import Reply
-from termyard.engine.models.payloads import Json, arguments_of, count, filled, merge_turns, tokens, tool_calls
+from termyard.engine.models.payloads import (
+    Json,
+    arguments_of,
+    broken_off,
+    count,
+    filled,
+    merge_turns,
+    tokens,
+    tool_calls,
+)
 from termyard.engine.models.provider import Provider, Request
 from termyard.engine.models.wires.sdk import SdkProvider, client_settings
 from termyard.store.events import Message, StopReason
@@ -88,6 +97,8 @@ def parse(body: Json, request: Request) -> Reply:
         blocks.pop()
     used = [block for block in blocks if block["type"] == "tool_use"]
     calls = tool_calls(request, ((use.get("id"), use.get("name"), use.get("input")) for use in used))
+    if not (body.get("stop_reason") or text or calls):
+        raise broken_off(None)
     for use, call in zip(used, calls, strict=True):
         use["id"] = _id(call.id)
     native = {WIRE: blocks} if any(block["type"] in _THINKING for block in blocks) else None

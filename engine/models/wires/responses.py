@@ -1,7 +1,7 @@
 """OpenAI's Responses API, without state at the provider: reasoning travels with the conversation."""
 
 from termyard.engine.harness import Reply
-from termyard.engine.models.payloads import Json, filled, tokens, tool_calls
+from termyard.engine.models.payloads import Json, broken_off, filled, tokens, tool_calls
 from termyard.engine.models.provider import Provider, Request
 from termyard.engine.models.wires.sdk import SdkProvider, client_settings
 from termyard.store.events import Message, StopReason
@@ -50,6 +50,8 @@ def _items(message: Message) -> list[Json]:
 
 
 def parse(body: Json, request: Request) -> Reply:
+    if body.get("status") in ("failed", "cancelled", "in_progress", "queued"):
+        raise broken_off(body["status"])
     items = body["output"]
     parts = [part for item in items if item["type"] == "message" for part in item.get("content") or ()]
     text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
