@@ -217,7 +217,10 @@ class Log:
             FROM episodes WHERE {where} {_ORDER}""",
             value,
         )
-        return [_episode(row, original) for row in rows]
+        try:
+            return [_episode(row, original) for row in rows]
+        except (msgspec.DecodeError, TypeError) as error:
+            raise LogError(f"{self.path}: a summary is damaged ({error}). Run `termyard check`.") from error
 
 
 def _episode(row: Any, original: bool) -> Episode:

@@ -23,7 +23,7 @@ from termyard.store import events as ev
 from termyard.store.errors import LogError
 from termyard.store.journal import Journal
 from termyard.store.log import Log
-from termyard.store.scoring import JudgingStarted, Reverified, ScoreRecorded
+from termyard.store.scoring import Check, JudgingStarted, Reverified, ScoreRecorded
 from termyard.store.writer import open_writer
 
 COMMAND = "id = (SELECT min(id) FROM events WHERE type = 'command.finished')"
@@ -50,7 +50,10 @@ async def write_run(db):
             batch.append("engine", ev.EpisodeSealed(journal.id, journal.hash))
         batch.append("engine", ev.BatchEnded())
         scoring.append("scorer", JudgingStarted(journal.id))
-        scoring.append("scorer", ScoreRecorded(journal.id, "mine", "1", {}, 3))
+        failed = Check(
+            scenario="1", item="a", verdict="fail", decided_by="rule", reason="", cites=[], agreement=None
+        )
+        scoring.append("scorer", ScoreRecorded(journal.id, "mine", "1", {}, 3, checks=[failed]))
         scoring.append("scorer", Reverified(journal.id, "", "scored", 1.0, {"reward": 1.0}))
 
 
