@@ -17,6 +17,10 @@ class SandboxError(EpisodeError):
         super().__init__("sandbox", message)
 
 
+class BackendDown(SandboxError):
+    """Docker does not answer, as during a restart."""
+
+
 class RunStopped(TermyardError):
     """The run ended before this episode did. It is unfinished, and `resume` plays it again."""
 

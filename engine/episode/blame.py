@@ -2,39 +2,123 @@
 
 import re
 from contextlib import suppress
+from time import monotonic
 
+from termyard.engine.episode.health import Health
 from termyard.engine.errors import Forfeit, SandboxError
 from termyard.engine.files import File, is_under
-from termyard.engine.sandbox.base import Sandbox
+from termyard.engine.sandbox.base import MAX_PROCESSES, Death, Sandbox
+from termyard.engine.sandbox.commands import ROOT, execute
+from termyard.engine.tasks.model import Environment
+from termyard.engine.verify.results import LOGS
+from termyard.store import events as ev
+
+STORAGE_MB = 10 << 10
+"""What an agent may write, where its task names no `storage_mb`, before a full disk is its own fault."""
 
 _VITAL = re.compile(
     r"/usr|(/usr)?/(bin|lib|lib64)|(/usr)?/bin/(bash|sh|dash)|/etc(/passwd)?|.*/(libc|ld-linux[^/]*)\.so[.\d]*"
 )
 _SHELL = re.compile(r"(/usr(/local)?)?/s?bin/(bash|sh|dash)")
 _KILLS_INIT = re.compile(r"\bkill\b[^;&|\n]* -?1\b|\b(pkill|killall5?|reboot|poweroff|halt|shutdown)\b")
+_COUNT_THREADS = "set -- /proc/[0-9]*/task/*; echo $#"  # With no fork, since none may be left.
 _LISTING_BYTES = 8 << 20
+_KILLED = 128 + 9
 
 
-async def agents_damage(sandbox: Sandbox, died_in: str | None) -> Forfeit | None:
-    """`died_in` is the agent's command that was running when its terminal closed."""
-    with suppress(SandboxError):
-        if died_in and (death := await sandbox.death()):
-            if death.out_of_memory:
-                return Forfeit(
-                    "sandbox_damaged", f"`{died_in[:200]}` used up the memory, which ended the sandbox"
-                )
-            if _KILLS_INIT.search(died_in):
-                return Forfeit("sandbox_damaged", f"`{died_in[:200]}` ended the sandbox")
-        latest = {file.path: file for file in (await sandbox.changes(_LISTING_BYTES)).files}
-        for path, file in latest.items():
-            if file.kind == "deleted" and (_VITAL.fullmatch(path) or is_under(sandbox.workdir, path)):
-                return Forfeit("sandbox_damaged", f"the agent deleted {path}, without which nothing runs")
-            if _SHELL.fullmatch(path) and _is_no_program(file):
-                return Forfeit("sandbox_damaged", f"the agent broke {path}, without which nothing runs")
-        workdir = await sandbox.read([sandbox.workdir], 0)
-        if not (workdir.files or workdir.gaps or await sandbox.death()):
-            return Forfeit("sandbox_damaged", f"the agent deleted {sandbox.workdir}, in which the tests run")
+class Witness:
+    """Follows an episode's events for what decides the blame, should the episode go badly."""
+
+    def __init__(self, health: Health, environment: Environment) -> None:
+        self._health, self._memory_mb = health, environment.memory_mb
+        self._storage_mb = environment.storage_mb or STORAGE_MB
+        self._began = monotonic()
+        self._written = 0
+        self._command: str | None = None
+        self._was_killed = self._left_running = self._tests_killed = False
+
+    def hear(self, record: ev.Record) -> None:
+        match event := record.event:
+            case ev.CommandStarted():
+                self._command = event.command
+            case ev.CommandFinished():
+                self._was_killed = event.exit_code == _KILLED
+                self._health.look()
+            case ev.TerminalOutput() | ev.HookRan():
+                self._health.look()
+            case ev.AgentStopped():
+                self._was_killed, self._left_running = False, bool(event.left_running)
+            case ev.FinalState():
+                self._written = sum(file.size for file in event.files)
+            case ev.VerifierRan():
+                self._tests_killed = (event.exit_code or 0) > 128
+
+    def require_room(self) -> None:
+        """Sandboxes share one disk, so work that failed while it was full says nothing of the agent."""
+        self._health.look()
+        if self._health.last_full >= self._began:
+            if (megabytes := self._written >> 20) > self._storage_mb:
+                raise _damage(f"the agent filled the disk with {megabytes} MB, of {self._storage_mb} allowed")
+            raise self._health.full_disk()
+
+    async def require_fair_trial(self, sandbox: Sandbox) -> None:
+        """Called when the tests in that sandbox have given less than a pass."""
+        self.require_room()
+        # Many a script writes 0 first, and that is all there is to read if the sandbox dies under it.
+        if self._tests_killed and (await execute(sandbox, ":", user=ROOT)).exit_code != 0:
+            raise SandboxError("the sandbox ended while the tests ran")
+
+    async def agents_damage(self, sandbox: Sandbox, died_in: str | None) -> Forfeit | None:
+        """`died_in` is the agent's command that was running when its terminal closed."""
+        if self._command is None:
+            return None
+        last_act = died_in or (self._command if self._was_killed else None)
+        with suppress(SandboxError):
+            if last_act and (death := await sandbox.death()):
+                if death.out_of_memory:
+                    return _damage(f"`{last_act[:200]}` used up the memory, which ended the sandbox")
+                if _KILLS_INIT.search(last_act) and _may_come_from_inside(death, sandbox):
+                    return _damage(f"`{last_act[:200]}` ended the sandbox")
+            if last_act and self._memory_mb and await _megabytes_in_memory(sandbox) > 0.9 * self._memory_mb:
+                return _damage(f"`{last_act[:200]}` used up the memory with files, so nothing can start")
+            if broken := await _broken_files(sandbox):
+                return _damage(broken)
+            if self._left_running and await _has_no_processes_to_spare(sandbox):
+                return _damage(f"what the agent left running takes all of the {MAX_PROCESSES} processes")
+        return None
+
+
+def _damage(message: str) -> Forfeit:
+    return Forfeit("sandbox_damaged", message)
+
+
+def _may_come_from_inside(death: Death, sandbox: Sandbox) -> bool:
+    """No SIGKILL reaches process 1 from inside, though an entry point may pass on its child's. 255 is Docker's own."""
+    return death.exit_code not in (None, 255) and (
+        death.exit_code != _KILLED or bool(sandbox.image.entrypoint)
+    )
+
+
+async def _broken_files(sandbox: Sandbox) -> str | None:
+    latest = {file.path: file for file in (await sandbox.changes(_LISTING_BYTES)).files}
+    for path, file in latest.items():
+        if file.kind == "deleted" and (_VITAL.fullmatch(path) or is_under(sandbox.workdir, path)):
+            return f"the agent deleted {path}, without which nothing runs"
+        if _SHELL.fullmatch(path) and _is_no_program(file):
+            return f"the agent broke {path}, without which nothing runs"
+    workdir = await sandbox.read([sandbox.workdir], 0)
+    if not (workdir.files or workdir.gaps or await sandbox.death()):
+        return f"the agent deleted {sandbox.workdir}, in which the tests run"
     return None
+
+
+async def _megabytes_in_memory(sandbox: Sandbox) -> int:
+    return sum(file.size for file in (await sandbox.read(["/dev/shm", LOGS], 0)).files) >> 20
+
+
+async def _has_no_processes_to_spare(sandbox: Sandbox) -> bool:
+    counted = (await execute(sandbox, _COUNT_THREADS, user=ROOT)).output.strip()
+    return counted.isdigit() and int(counted) > 0.99 * MAX_PROCESSES
 
 
 def _is_no_program(file: File) -> bool:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from termyard.engine.episode import setup
 from termyard.engine.episode.agent import Agent
 from termyard.engine.episode.allowance import Allowance, Budget
-from termyard.engine.episode.blame import agents_damage
 from termyard.engine.episode.context import AgentContext
 from termyard.engine.episode.site import Resident, Site, Workplace
 from termyard.engine.episode.stage import Shared, Stage
@@ -98,8 +97,11 @@ class Episode:
         try:
             return await self._play_steps(terminal, agent)
         except EpisodeError as error:
-            if error.kind in ("sandbox", "verifier") and terminal.last_command:
-                raise await agents_damage(self._stage.sandbox, terminal.died_in) or error from None
+            witness = self._stage.witness
+            if error.kind in ("sandbox", "setup", "harness", "verifier", "verifier_timeout"):
+                witness.require_room()
+            if error.kind in ("sandbox", "verifier", "verifier_timeout"):
+                raise await witness.agents_damage(self._stage.sandbox, terminal.died_in) or error from None
             raise
         finally:
             await agent.stop()

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 
 from termyard.engine.episode import artifacts, setup
 from termyard.engine.episode.allowance import Budget
+from termyard.engine.episode.blame import Witness
+from termyard.engine.episode.health import Health
 from termyard.engine.errors import SandboxError
 from termyard.engine.files import File, Snapshot, is_under
 from termyard.engine.run.admission import Admission
@@ -18,7 +21,7 @@ from termyard.engine.run.plan import Plan
 from termyard.engine.run.specs import unenforced
 from termyard.engine.sandbox.base import ENDPOINT, OWN_FOLDER, Sandbox, Spec
 from termyard.engine.tasks.model import Network, Step, Task
-from termyard.engine.verify.results import LOGS
+from termyard.engine.verify.results import LOGS, headline
 from termyard.engine.verify.verifier import Verification
 from termyard.store import events as ev
 from termyard.store.journal import Journal
@@ -37,10 +40,15 @@ class Shared:
     budget: Budget
     warn: Callable[[str], None]
 
+    @cached_property
+    def health(self) -> Health:
+        return Health(self.plan.backend.disk, self.warn)
+
 
 class Stage:
     sandbox: Sandbox
     """The agent's, once `open` has returned."""
+    witness: Witness
 
     def __init__(self, shared: Shared, task: Task, journal: Journal) -> None:
         self.task = task
@@ -54,7 +62,10 @@ class Stage:
         self._attached = bool(mounts)
         for spec in self._specs.all(self.task):  # A verifier that cannot be built should cost no tokens.
             await self._shared.plan.backend.prepare(spec)
+        await self._shared.health.await_room(lambda: self._shared.admission.live)
         await self._cleanup.enter_async_context(self._shared.admission.place())
+        self.witness = Witness(self._shared.health, self.spec.environment)
+        self._journal.listeners.append(self.witness.hear)
         self.sandbox = await self._start(replace(self.spec, mounts=dict(mounts), endpoint=endpoint), "agent")
 
     async def close(self) -> None:
@@ -99,14 +110,21 @@ class Stage:
         if (spec := self._specs.verifier(self.task, step)) is None:
             await self.switch(step.verifier.network)
             verification = Verification(self.task.folder, step, self._journal, by_agent)
-            return await verification.shared(self.sandbox, services=services, more_steps=not last)
+            rewards = await verification.shared(self.sandbox, services=services, more_steps=not last)
+            return await self._if_fair(self.sandbox, rewards)
         if last:
             await self._remove(self.sandbox)
         apart = await self._start(spec, "verifier")
         await artifacts.restore(apart, collected)
         await apart.set_network(self._specs.network(step.verifier.network))
         rewards = await Verification(self.task.folder, step, self._journal, ()).separate(apart)
+        await self._if_fair(apart, rewards)
         await self._remove(apart)
+        return rewards
+
+    async def _if_fair(self, sandbox: Sandbox, rewards: dict[str, float]) -> dict[str, float]:
+        if headline(rewards) < ev.PASS:
+            await self.witness.require_fair_trial(sandbox)
         return rewards
 
     async def _start(self, spec: Spec, purpose: Literal["agent", "verifier"]) -> Sandbox:
@@ -114,7 +132,7 @@ class Stage:
         # A compose project mostly waits for its services, and must not keep others waiting meanwhile.
         queues = purpose == "agent" and not spec.environment.compose
         async with self._shared.admission.starting if queues else nullcontext():
-            sandbox = await backend.start(spec)
+            sandbox = await self._shared.health.outlast_outage(partial(backend.start, spec))
         self._cleanup.push_async_callback(sandbox.aclose)
         about = (backend.name, sandbox.image.name, sandbox.image.digest, spec.networks[0])
         self._journal.append("engine", ev.SandboxStarted(purpose, *about, tuple(unenforced(backend, spec))))

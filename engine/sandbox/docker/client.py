@@ -11,12 +11,13 @@ import aiodocker
 import aiohttp
 import anyio
 
-from termyard.engine.errors import EpisodeError, SandboxError
+from termyard.engine.errors import BackendDown, EpisodeError, SandboxError
 from termyard.store.errors import InputError
 from termyard.store.events import ErrorKind
 
 OWNER_LABEL = "termyard.owner"
 SANDBOX_LABEL = "termyard.sandbox"
+_NO_CONNECTION = 900  # The library's own status.
 _MEND = "Start one, check DOCKER_HOST and that you are in the docker group, or use --sandbox native."
 
 
@@ -45,7 +46,9 @@ def sandbox_errors() -> Iterator[None]:
     try:
         yield
     except (aiodocker.DockerError, aiohttp.ClientError, ConnectionError) as error:
-        raise SandboxError(f"Docker: {getattr(error, 'message', error)}") from error
+        answered = isinstance(error, aiodocker.DockerError) and error.status != _NO_CONNECTION
+        kind = SandboxError if answered else BackendDown
+        raise kind(f"Docker: {getattr(error, 'message', error)}") from error
 
 
 @contextmanager
