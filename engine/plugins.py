@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -31,6 +31,9 @@ class HarnessKind:
     capabilities: Capabilities
     digest: str
     """Of the user's files that it came from, so that a run never mixes two versions."""
+    spec: str
+    sources: dict[str, Path]
+    """Those files: under `code` its module, and under `file` what that option names."""
     resident: bool = False
     """It is a `Resident`: a program with its own tools and model client."""
 
@@ -39,15 +42,19 @@ def harness_names() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
 
 
-def load_harness(spec: str, base: Path) -> HarnessKind:
-    """`spec` is NAME, FILE.py:CLASS or MODULE:CLASS, then any `,key=value` options. Paths start at `base`."""
+def load_harness(spec: str, base: Path, copies: Mapping[str, Path] = {}) -> HarnessKind:
+    """`spec` is NAME, FILE.py:CLASS or MODULE:CLASS, then any `,key=value` options. Paths start at `base`.
+
+    `copies` stand in for its `sources`.
+    """
     target, label, options = parse_spec(spec)
-    sources = [base / Path(target.rpartition(":")[0]).expanduser()] if ".py:" in target else []
+    named = {"code": target.rpartition(":")[0]} if ".py:" in target else {}
+    named |= {"file": str(options["file"])} if "file" in options else {}
+    sources = {role: copies.get(role) or base / Path(path).expanduser() for role, path in named.items()}
     try:
-        cls = _import_file(sources[0], target) if sources else _import_named(target)
-        if "file" in options:
-            options["file"] = base / Path(str(options["file"])).expanduser()
-            sources.append(options["file"])
+        cls = _import_file(sources["code"], target) if "code" in sources else _import_named(target)
+        if "file" in sources:
+            options["file"] = sources["file"]
         trial = cls(**deepcopy(options))
     except InputError:
         raise
@@ -59,11 +66,17 @@ def load_harness(spec: str, base: Path) -> HarnessKind:
         raise InputError(
             f"The harness {spec}: make `capabilities` a `termyard.Capabilities(...)`, or remove it."
         )
-    digest = _digest(sources)
+    digest = _digest(list(sources.values()))
     if package := getattr(trial, "package", None) if isinstance(trial, Resident) else None:
         digest += f" {package}"
     return HarnessKind(
-        label, lambda: cls(**deepcopy(options)), capabilities, digest, isinstance(trial, Resident)
+        label,
+        lambda: cls(**deepcopy(options)),
+        capabilities,
+        digest,
+        spec,
+        sources,
+        isinstance(trial, Resident),
     )
 
 

@@ -1,7 +1,8 @@
 """Files and tasks, into the log and out again."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,8 @@ from termyard.store.events import FileRecord, TaskStored
 from termyard.store.journal import Journal
 from termyard.store.log import Log, Run
 from termyard.store.masking import Secrets, reveal
+
+ReadBlob = Callable[[str], bytes]
 
 
 async def store_files(journal: Journal, files: Iterable[File]) -> tuple[FileRecord, ...]:
@@ -66,26 +69,42 @@ def refuse_imported(log: Log, run: Run) -> None:
 def stored_tasks(log: Log, run: Run, secrets: Mapping[str, str], names: Collection[str] = ()) -> list[Task]:
     """Episodes run from these copies, so editing or deleting the user's folders cannot change a run."""
     refuse_imported(log, run)
+    return load_stored([it for it in log.tasks(run) if it.name in names or not names], log.blob, secrets)
+
+
+def load_stored(events: Iterable[TaskStored], blob: ReadBlob, secrets: Mapping[str, str]) -> list[Task]:
     tasks: dict[str, Task] = {}
-    for stored in log.tasks(run):
-        if stored.name in names or not names:
-            entries = {record.path: record for record in stored.files}
-            task = load(Folder(Path(stored.origin), entries, lambda record: _content(log, record, secrets)))
-            # Where there is a folder for each mode, the one for exec mode comes first.
-            tasks[stored.name] = msgspec.structs.replace(
-                task, name=stored.name, exec_twin=tasks.get(stored.name)
-            )
+    for stored in events:
+        entries = {record.path: record for record in stored.files}
+        task = load(Folder(Path(stored.origin), entries, partial(_content, blob, secrets)))
+        # Where there is a folder for each mode, the one for exec mode comes first.
+        tasks[stored.name] = msgspec.structs.replace(task, name=stored.name, exec_twin=tasks.get(stored.name))
     return list(tasks.values())
+
+
+def by_mode(tasks: Iterable[Task], modes: Collection[str]) -> dict[tuple[str, str], Task]:
+    return {
+        (task.name, mode): (mode == "exec" and task.exec_twin) or task for task in tasks for mode in modes
+    }
 
 
 def stored_files(log: Log, records: Iterable[FileRecord], secrets: Mapping[str, str]) -> list[File]:
     """Entries whose content a cap left out come back empty."""
     return [
-        File(it.exact_path, it.kind, _content(log, it, secrets), it.mode, it.uid, it.gid, it.mtime, it.size)
+        File(
+            it.exact_path,
+            it.kind,
+            _content(log.blob, secrets, it),
+            it.mode,
+            it.uid,
+            it.gid,
+            it.mtime,
+            it.size,
+        )
         for it in records
     ]
 
 
-def _content(log: Log, record: FileRecord, secrets: Mapping[str, str]) -> bytes:
-    data = log.blob(record.blob) if record.blob else b""
+def _content(blob: ReadBlob, secrets: Mapping[str, str], record: FileRecord) -> bytes:
+    data = blob(record.blob) if record.blob else b""
     return reveal(data, secrets) if record.masked else data

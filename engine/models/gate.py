@@ -15,6 +15,7 @@ class Gate:
         self._limit = float(ceiling)
         self._cuts = 0
         self._slots = anyio.CapacityLimiter(ceiling)
+        self._taken: list[object] = []
 
     @property
     def limit(self) -> int:
@@ -22,11 +23,13 @@ class Gate:
 
     async def enter(self) -> int:
         """Wait for a slot. Return a ticket for `throttled`."""
-        await self._slots.acquire()
+        slot = object()  # Not the task's own, since on a cluster another task gives it back.
+        await self._slots.acquire_on_behalf_of(slot)
+        self._taken.append(slot)
         return self._cuts
 
     def leave(self) -> None:
-        self._slots.release()
+        self._slots.release_on_behalf_of(self._taken.pop())
 
     def succeeded(self) -> None:
         self.successes += 1

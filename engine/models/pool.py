@@ -1,6 +1,8 @@
 """A run's models. Importing this imports no SDK."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +27,12 @@ _MODULES: dict[Wire, str] = {
 }
 SHORTEST_SECRET = 8
 """A shorter key is a stand-in such as `x` or `test`. Masking it would garble ordinary text in the log."""
+Account = tuple[str, str | None]
+"""Rate limits belong to the account at an address, whichever wire format reaches it."""
+
+
+def _account(route: Route) -> Account:
+    return route.base_url, route.key_variable
 
 
 class Models:
@@ -51,11 +59,10 @@ class Models:
         return {"wire": route.wire, "model": route.model, "options": msgspec.to_builtins(route.options)}
 
     async def __aenter__(self) -> Self:
-        gates: dict[tuple[str, str | None], Gate] = {}
+        gate_for = cache(lambda _: Gate(self._concurrency))
         try:
             for name, route in self._routes.items():
-                # Rate limits belong to the account at an address, whichever wire format reaches it.
-                gate = gates.setdefault((route.base_url, route.key_variable), Gate(self._concurrency))
+                gate = gate_for(_account(route))
                 key = self._keys[route.key_variable] if route.key_variable else None
                 self._lines[name] = Line(route, self._provider(route), gate, self._tariff(name), key)
         except BaseException:
@@ -68,6 +75,15 @@ class Models:
         with anyio.move_on_after(10, shield=True):
             while self._providers:
                 await self._providers.popitem()[1].aclose()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy for another process has the routes and the keys, and opens connections of its own."""
+        return vars(self) | {"_tariffs": {}, "_providers": {}, "_lines": {}}
+
+    def use_gates(self, gate_for: Callable[[Account], Gate]) -> None:
+        """Before the first call, put gates that other engines share in the place of its own."""
+        for name, line in self._lines.items():
+            self._lines[name] = replace(line, gate=gate_for(_account(line.route)))
 
     def bind(self, name: str, role: ModelRole, journal: Journal, meter: Meter) -> Model:
         """Call this once for each episode and role."""

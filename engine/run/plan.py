@@ -40,6 +40,8 @@ class Plan:
     backend: Backend
     specs: Specs
     secrets: Secrets
+    hidden: Sequence[Path]
+    """What no sandbox may see."""
     tasks: dict[tuple[str, str], Task] = field(default_factory=dict)
     """By name and mode. One task serves both modes, unless it has a folder for each."""
     warnings: list[str] = field(default_factory=list)
@@ -95,8 +97,9 @@ async def make_plan(
         except InputError as error:
             broken.append(str(error))
     secrets = gather_secrets(models.secrets, from_host)
-    settings, backend, notes = await _choose_backend(settings, found.tasks, backends, hidden)
-    plan = Plan(settings, harnesses, models, backend, Specs(settings, passed_in), secrets)
+    hidden = [*hidden, *(task.folder.origin for task in found.tasks)]
+    settings, backend, notes = await choose_backend(settings, found.tasks, backends, hidden)
+    plan = Plan(settings, harnesses, models, backend, Specs(settings, passed_in), secrets, hidden)
     plan.warnings += [*notes, *models.warnings]
     for by_mode in sound:
         broken += _admit(plan, by_mode)
@@ -192,7 +195,7 @@ def _passed_variable(entry: str) -> tuple[str, str]:
     return name, os.environ[name]
 
 
-async def _choose_backend(
+async def choose_backend(
     settings: Settings, tasks: Sequence[Task], backends: Backends, hidden: Sequence[Path]
 ) -> tuple[Settings, Backend, list[str]]:
     if settings.sandbox == "docker":
@@ -210,7 +213,7 @@ async def _choose_backend(
         notes.append(
             "no Docker engine answers, so the bundled tasks run on this machine's programs (--image host)"
         )
-    native = await backends.native(docker, [*hidden, *(task.folder.origin for task in tasks)])
+    native = await backends.native(docker, hidden)
     return replace(settings, sandbox="native"), native, notes
 
 

@@ -17,7 +17,9 @@ class Preview(Struct, frozen=True):
     groups: tuple[Group, ...]
     attempts: int
     planned: int
+    """Of a shard, its own episodes."""
     warnings: tuple[str, ...]
+    shard: str | None = None
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """What a run is asked to do. Flags, the TOML file and the Python API all end up here."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +15,7 @@ Natural = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
-ADJUSTABLE = ("concurrency", "retries", "max_cost", "min_free_mb")
+ADJUSTABLE = ("concurrency", "retries", "max_cost", "min_free_mb", "shard", "ray")
 """These decide no result, so `resume` may change them."""
 _SELECTING = ("tasks", "include", "exclude", "max_tasks", "skip_invalid", "name", "endpoints", "directory")
 
@@ -47,8 +48,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     concurrency: Count = 16
     retries: Natural = 2
     min_free_mb: Natural = 512
+    shard: str | None = None
+    ray: Name | None = None
     directory: str = "."
     """Where relative paths start."""
+
+    def __post_init__(self) -> None:
+        if self.shard is not None:
+            split_shard(self.shard)
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -63,6 +70,13 @@ class Settings(Struct, frozen=True, kw_only=True):
         values = msgspec.structs.asdict(self)
         values["env"] = sorted(entry.partition("=")[0] for entry in self.env)
         return {key: value for key, value in values.items() if key not in (*ADJUSTABLE, *_SELECTING)}
+
+
+def split_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,7})\s*/\s*(\d{1,7})\s*", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"shard is {shard[:40]!r}. Write I/N, with I from 1 to N, such as 1/4")
+    return int(found[1]), int(found[2])
 
 
 def make_settings(given: dict[str, Any], file: Path | None = None) -> Settings:

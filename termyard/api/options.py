@@ -22,6 +22,8 @@ class ResumeOptions(TypedDict, total=False):
     retries: int
     max_cost: float | None
     min_free_mb: int
+    shard: str | None
+    ray: str | None
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -56,8 +58,10 @@ class RunResult(Struct, frozen=True):
     groups: list[GroupReport]
     stopped: str | None
     """Why it stopped early, if it did."""
+    shard: str | None
+    missing: int
+    """How many of the planned episodes have no score. Of a shard, only its own count."""
 
     @property
     def complete(self) -> bool:
-        """Whether every planned episode has a score."""
-        return self.run.scored == self.run.planned
+        return not self.missing

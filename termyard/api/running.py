@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from termyard.api.options import DEFAULT_DB, ResumeOptions, RunOptions, RunResult, StrPath, as_paths
+from termyard.cluster.address import reach
 from termyard.engine.episode.allowance import Allowance, Budget
 from termyard.engine.episode.stage import Shared
 from termyard.engine.harness import Model
@@ -13,6 +14,7 @@ from termyard.engine.run import batch
 from termyard.engine.run.progress import Observer, Preview
 from termyard.engine.run.scheduler import Grade
 from termyard.engine.run.settings import ADJUSTABLE, Settings, make_settings
+from termyard.engine.run.venue import OpenVenue, here
 from termyard.engine.sandbox.backends import open_backends
 from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.scorers.report import report
@@ -34,9 +36,9 @@ async def run(
     **options: Unpack[RunOptions],
 ) -> RunResult:
     """Run every task with every harness and model. Options win over the TOML file `config`."""
-    return _result(
-        db, *await batch.start(_settings(tasks, config, options), Path(db), observer or Observer(), grading)
-    )
+    settings = _settings(tasks, config, options)
+    venue = await _venue(settings.ray)
+    return _result(db, await batch.start(settings, Path(db), observer or Observer(), grading, venue))
 
 
 async def dry_run(
@@ -47,7 +49,9 @@ async def dry_run(
     **options: Unpack[RunOptions],
 ) -> Preview:
     """Check all that `run` would, and say what it would do."""
-    return await batch.preview(_settings(tasks, config, options), Path(db))
+    settings = _settings(tasks, config, options)
+    await _venue(settings.ray)
+    return await batch.preview(settings, Path(db))
 
 
 async def resume(
@@ -61,12 +65,11 @@ async def resume(
     """Play the episodes that a run still lacks, on the tasks as the log holds them."""
     if fixed := sorted(options.keys() - set(ADJUSTABLE)):
         raise InputError(f"A run keeps its {fixed[0]}, so that results are never mixed. Start a new run.")
-    return _result(
-        db,
-        *await batch.resume(
-            run, Path(db), observer or Observer(), grading, options, retry_errors=retry_errors
-        ),
+    venue = await _venue(options.get("ray"))
+    ended = await batch.resume(
+        run, Path(db), observer or Observer(), grading, options, venue, retry_errors=retry_errors
     )
+    return _result(db, ended)
 
 
 async def demo(*, db: StrPath = DEFAULT_DB, observer: Observer | None = None) -> RunResult:
@@ -114,7 +117,11 @@ def grading(log: Log, writer: Writer, shared: Shared) -> Grade:
     ).grade
 
 
-def _result(db: StrPath, name: str, stopped: str | None) -> RunResult:
+async def _venue(ray: str | None) -> OpenVenue:
+    return here if ray is None else await reach(ray)
+
+
+def _result(db: StrPath, ended: batch.Ended) -> RunResult:
     with Log(Path(db)) as log:
-        run = log.run(name)
-        return RunResult(run, report(log, [run]).groups, stopped)
+        run = log.run(ended.name)
+        return RunResult(run, report(log, [run]).groups, ended.stopped, ended.shard, ended.missing)

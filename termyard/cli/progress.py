@@ -82,4 +82,5 @@ class Display(Observer, ExitStack):
 
 
 def sandbox_of(preview: Preview) -> str:
-    return f"sandbox {preview.sandbox}" + (f", image {preview.image}" if preview.image else "")
+    parts = {"shard": preview.shard, "sandbox": preview.sandbox, "image": preview.image}
+    return ", ".join(f"{name} {value}" for name, value in parts.items() if value)

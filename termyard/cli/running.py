@@ -86,7 +86,7 @@ def _play(
             result = interruptible(operation(db=db, observer=display, **options))
     except KeyboardInterrupt:
         if display.run:
-            say(f"Go on with: {_resume_command(display.run, db)}")
+            say(f"Go on with: {_resume_command(display.run, db, options)}")
         raise
     if as_json:
         write_json(result)
@@ -96,9 +96,10 @@ def _play(
     if result.stopped:
         say(f"The run stopped early: {result.stopped}")
     if not result.complete:
-        say(
-            f"Play the rest with: {_resume_command(result.run.name, db)}{' --retry-errors' * bool(result.run.errored)}"
-        )
+        retry = " --retry-errors" * bool(result.run.errored)
+        say(f"Play the rest with: {_resume_command(result.run.name, db, options)}{retry}")
+    elif result.run.scored < result.run.planned:
+        say(f"Shard {result.shard} is complete. `termyard merge` joins its log with those of the others.")
     return OK if result.complete else INCOMPLETE
 
 
@@ -131,8 +132,9 @@ async def _until_signal(work: Awaitable[T]) -> list[T]:
     return []
 
 
-def _resume_command(run: str, db: str) -> str:
-    return f"termyard resume {shlex.quote(run)}{_db_flag(db)}"
+def _resume_command(run: str, db: str, options: dict[str, Any]) -> str:
+    where = "".join(f" --{key} {shlex.quote(options[key])}" for key in ("shard", "ray") if key in options)
+    return f"termyard resume {shlex.quote(run)}{_db_flag(db)}{where}"
 
 
 def _db_flag(db: str) -> str:

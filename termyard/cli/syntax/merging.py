@@ -4,4 +4,5 @@ from termyard.cli.syntax import Commands
 
 
 def declare(commands: Commands) -> None:
-    pass
+    merge = commands.add("merging.merge", "add what other logs hold to this one")
+    merge.add_argument("files", nargs="+", metavar="FILE", help="a log, such as a shard's")

@@ -68,3 +68,6 @@ def _add_pace_options(parser: argparse.ArgumentParser) -> None:
     add("--max-cost", type=float, metavar="USD", help="stop the run; `resume` can go on with more")
     add("--retries", type=int, metavar="N", help="for an infrastructure error (default: 2)")
     add("--min-free-mb", type=int, metavar="MB", help="start no episode with less memory free (default: 512)")
+    add = parser.add_argument_group("several machines").add_argument
+    add("--ray", metavar="ADDRESS|local", help="play on a Ray cluster, or on all cores of this machine")
+    add("--shard", metavar="I/N", help="play only the Ith of N equal parts; `merge` joins their logs")

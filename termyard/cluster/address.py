@@ -1,0 +1,45 @@
+"""Checks what `--ray` names, before anything is written."""
+
+import os
+import re
+from functools import partial
+from importlib.util import find_spec
+
+import anyio
+
+from termyard.engine.run.venue import OpenVenue
+from termyard.store.errors import InputError
+
+LOCAL, AUTO = "local", "auto"
+_ANSWER_SEC = 10
+
+
+async def reach(address: str) -> OpenVenue:
+    if find_spec("ray") is None:
+        raise InputError("--ray needs Ray, which is an extra. Install it with: pip install 'termyard[ray]'")
+    address = address.strip().lower()
+    host = None if address in (LOCAL, AUTO) else await _knock(address)
+    if address == LOCAL or host in ("localhost", "127.0.0.1", "::1"):
+        # Ray reads this as it is imported. Without it, it trades loopback for the machine's outward address.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    from termyard.cluster.fleet import open_fleet
+
+    return partial(open_fleet, address)
+
+
+async def _knock(address: str) -> str:
+    """Ray itself would go on trying for minutes. Return the host."""
+    found = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address, re.ASCII)
+    if not found or int(found[2]) > 65535:
+        raise InputError(
+            f"--ray {address}: write the head's HOST:PORT as `ray start` printed it, `auto`, or `local`. "
+            "termyard must run on one of the cluster's nodes, so a ray:// or http:// address will not do."
+        )
+    try:
+        with anyio.fail_after(_ANSWER_SEC):
+            await (await anyio.connect_tcp(found[1], int(found[2]))).aclose()
+    except (OSError, UnicodeError):
+        raise InputError(
+            f"--ray {address}: nothing answers there. Check it with `ray status`, or use --ray local."
+        ) from None
+    return found[1]

@@ -1,0 +1,115 @@
+"""The actor that plays episodes: an engine with a log of its own, which the user's engine reads from."""
+
+import asyncio
+import os
+import shutil
+import socket
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from termyard.cluster.limits import under_limits
+from termyard.cluster.luggage import PackedPlan, PackedTask
+from termyard.engine.errors import SandboxError
+from termyard.engine.replay.tape import Tape
+from termyard.engine.run.batch import open_batch
+from termyard.engine.run.progress import Observer
+from termyard.engine.run.venue import Here
+from termyard.engine.sandbox import owner
+from termyard.engine.sandbox.backends import open_backends
+from termyard.store.events import BatchEnded, EpisodeStarted
+from termyard.store.log import Log
+from termyard.store.merge import Parcel, Place, read_parcel
+from termyard.store.writer import open_writer
+
+
+class News(NamedTuple):
+    parcel: Parcel
+    live: int
+    warnings: list[str]
+
+
+class Worker(Observer):
+    def __init__(self) -> None:
+        os.environ["TERMYARD_CACHE"] = str(owner.cache_folder())  # A task may bring the user's HOME along.
+        # No sandbox sees this place, and `termyard clean` sweeps it.
+        self._folder = owner.cache_folder() / "sandboxes" / f"{owner.this_engine()}-worker"
+        self._warnings: list[str] = []
+        self._playing: set[anyio.CancelScope] = set()
+        self._stopping = asyncio.Event()
+
+    def warned(self, message: str) -> None:
+        self._warnings.append(message)
+
+    async def open(self, packed: PackedPlan, run: str, limits: Any, name: str) -> str:
+        """Return the machine's name, once episodes can start."""
+        ready = asyncio.get_running_loop().create_future()
+        # Each call is a task of its own, and the engine's task groups must outlast this one.
+        self._serving = asyncio.create_task(self._serve(packed, run, limits, name, ready))
+        await asyncio.wait([ready, self._serving], return_when=asyncio.FIRST_COMPLETED)
+        if not ready.done():
+            _remove(self._folder)
+            await self._serving
+        return socket.gethostname()
+
+    async def learn(self, task: PackedTask) -> None:
+        await anyio.to_thread.run_sync(task.unpack, self._folder / "tasks", self._here.shared.plan)
+
+    async def play(self, episode: str, start: EpisodeStarted, tape: Tape | None) -> bool | None:
+        """Return whether it was void, once it is in this worker's log; or None, if the worker is stopping."""
+        if self._stopping.is_set():
+            return None
+        with anyio.CancelScope() as scope:
+            self._playing.add(scope)
+            try:
+                return (await self._here.play(start, tape, episode)).void
+            finally:
+                self._playing.remove(scope)
+        return None
+
+    async def news(self, after: Place) -> News:
+        parcel = await anyio.to_thread.run_sync(read_parcel, self._log, after)
+        warnings, self._warnings = self._warnings, []
+        return News(parcel, self._here.live, warnings)
+
+    async def stop(self) -> None:
+        """Seal the live episodes and remove their sandboxes. The log can still be read."""
+        self._stopping.set()
+        for scope in self._playing:
+            scope.cancel()
+        await self._serving
+
+    async def tidy(self) -> None:
+        _remove(self._folder)
+
+    async def _serve(
+        self, packed: PackedPlan, run: str, limits: Any, name: str, ready: asyncio.Future[None]
+    ) -> None:
+        self._folder.mkdir(mode=0o700, parents=True)
+        (self._folder / "tasks").mkdir()
+        async with open_backends() as backends:
+            plan = await packed.unpack(self._folder, backends)
+            async with (
+                plan.models,
+                open_writer(self._folder / "log.db") as writer,
+                open_batch(plan, writer, run, 0.0, self) as shared,
+            ):
+                self._log, self._here = Log(writer.path), Here(under_limits(shared, limits, name), writer)
+                ready.set_result(None)
+                await self._stopping.wait()
+                while self._playing:
+                    await anyio.sleep(0.02)
+                shared.batch.append("engine", BatchEnded())
+            try:  # Another worker of this machine may have been lost meanwhile.
+                await plan.backend.sweep()
+            except SandboxError as error:
+                self.warned(f"a sandbox could not be removed ({error}); run `termyard clean` later")
+
+
+def _remove(folder: Path) -> None:
+    """With it go the folders that lost workers left."""
+    for path in folder.parent.glob("*-worker"):
+        if path == folder or owner.is_gone(path.name):
+            shutil.rmtree(path, ignore_errors=True)
