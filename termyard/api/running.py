@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from termyard.api import conducts
 from termyard.api.options import DEFAULT_DB, ResumeOptions, RunOptions, RunResult, StrPath, as_paths
 from termyard.cluster.address import reach
 from termyard.engine.episode.allowance import Allowance, Budget
@@ -15,16 +16,12 @@ from termyard.engine.run.progress import Observer, Preview
 from termyard.engine.run.scheduler import Grade
 from termyard.engine.run.settings import ADJUSTABLE, Settings, make_settings
 from termyard.engine.run.venue import OpenVenue, here
-from termyard.engine.sandbox.backends import open_backends
-from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.scorers.report import report
 from termyard.scorers.scoring import Grader
 from termyard.store.errors import InputError
 from termyard.store.journal import Journal
 from termyard.store.log import Log
 from termyard.store.writer import Writer
-
-DEMO_SCRIPTS = Path(__file__).parents[1] / "demo-scripts"
 
 
 async def run(
@@ -74,18 +71,7 @@ async def resume(
 
 async def demo(*, db: StrPath = DEFAULT_DB, observer: Observer | None = None) -> RunResult:
     """Run two scripted agents on the bundled tasks in both modes, downloading nothing where namespaces work."""
-    options: RunOptions = {"sandbox": "native", "image": HOST_IMAGE}
-    async with open_backends() as backends:
-        try:
-            await backends.native()
-        except InputError:
-            if not await backends.docker_if_any():
-                raise
-            options = {"sandbox": "docker"}
-    options["harnesses"] = [
-        f"script,file={DEMO_SCRIPTS / name},label={name}" for name in ("careful", "careless")
-    ]
-    options["mode"] = "paired"
+    options = await conducts.nearest_sandbox() | {"harnesses": conducts.HARNESSES, "mode": "paired"}
     return await run("builtin", db=db, observer=observer, **options)
 
 
