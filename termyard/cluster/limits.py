@@ -82,9 +82,7 @@ class Share(Budget):
         try:
             ticket, successes, others = await asyncio.shield(asked)
         except asyncio.CancelledError:  # The slot will be given all the same.
-            asked.add_done_callback(
-                lambda _: asked.cancelled() or asked.exception() or self.note(account, "left")
-            )
+            asked.add_done_callback(partial(self._hand_back, account))
             raise
         self._learn(others)
         return ticket, successes
@@ -96,6 +94,10 @@ class Share(Budget):
         if not self._notes:
             asyncio.get_running_loop().call_soon(self._send)
         self._notes.append((account, what, ticket))
+
+    def _hand_back(self, account: Account, asked: asyncio.Future[Any]) -> None:
+        if not asked.cancelled() and not asked.exception():
+            self.note(account, "left")
 
     def _send(self) -> Any:
         notes, self._notes = self._notes, []

@@ -123,8 +123,8 @@ class Link:
                     return
                 for record in await self._store(news.parcel):
                     if record.stream in self._ends:
-                        sealed = isinstance(record.event, EpisodeFinished)
-                        self._ends[record.stream] = record.event if sealed else _LOST
+                        event = record.event
+                        self._ends[record.stream] = event if isinstance(event, EpisodeFinished) else _LOST
                 self._place = news.parcel.end
                 if not news.parcel.more:
                     return
