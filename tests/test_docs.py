@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from glob import glob
 from itertools import takewhile
 from pathlib import Path
 
@@ -20,7 +21,8 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 
 PARSED_ONLY = {
-    r"://|--ray\b": "it would go to another machine",
+    r"://": "it would go to another machine",
+    r"--ray\b": "it would go to another machine, or start a cluster as test_cluster.py does",
     r"^view\b": "it serves until it is stopped",
     r"^(demo|calibrate)\b": "it plays every bundled task, and has a test of its own",
     r"\bguest-list\b": "test_builtin.py writes that guide's task, and runs it",
@@ -125,7 +127,8 @@ def test_the_commands_of_a_page_work_in_their_order(page, stage, tmp_path, monke
         line, options = " ".join(words), _parser().parse_args(words)
         if any(re.search(pattern, line) for pattern in PARSED_ONLY):
             continue
-        argv = [termyard.episodes(db=options.db)[0].id if word == "EPISODE" else word for word in words]
+        words = [termyard.episodes(db=options.db)[0].id if word == "EPISODE" else word for word in words]
+        argv = [part for word in words for part in sorted(glob(word)) or [word]]
         argv += next((it.split() for name, it in CHEAPLY.items() if line.startswith(f"{name} ")), [])
         code = main(argv + ["--dry-run"] * bool(re.search(DRY_RUN, line)))
         said = "".join(capsys.readouterr())

@@ -1,6 +1,5 @@
 """Importing job folders that the tests write. `test_harbor.py` imports those that Harbor writes."""
 
-import asyncio
 import json
 import os
 import shutil
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 from support import of_type, write_files
 
 import termyard
-from termyard.api import exchange
 from termyard.cli.main import main
 from termyard.engine.models.history import full_requests
 from termyard.exchange import atif, from_atif, harbor_job
@@ -87,7 +85,7 @@ class Job:
         write_files(self.folder, {"lock.json": json.dumps({"trials": trials})})
 
     def load(self, **options):
-        done = asyncio.run(exchange.import_job(self.folder, db=self.db, **options))
+        done = termyard.import_job(self.folder, db=self.db, **options)
         assert termyard.check(db=self.db).problems == []
         return done
 
@@ -256,6 +254,16 @@ def test_a_job_that_has_grown_adds_only_what_is_new(job, locked):
     assert job.counts() == (4, 4, 0)
 
 
+def test_two_logs_that_imported_one_job_merge_into_one_run(job, tmp_path):
+    job.trial("a")
+    job.load()
+    early, job.db = job.db, tmp_path / "later.db"
+    job.trial("b", 0)
+    job.load()
+    assert main(["merge", str(early), "--db", str(job.db)]) == 0
+    assert (job.load().added, job.counts()) == (0, (2, 2, 0))
+
+
 def test_a_job_that_has_lost_its_plan_still_takes_new_tasks(job):
     job.lock("a", "b", "c")
     job.trial("a")
@@ -334,7 +342,7 @@ def test_what_is_no_job_is_refused_before_a_log_is_made(job, tmp_path):
         (trial / "result.json", "cannot be read"),
     ):
         with pytest.raises(termyard.InputError, match=said):
-            asyncio.run(exchange.import_job(path, db=job.db))
+            termyard.import_job(path, db=job.db)
     assert not job.db.exists()
 
 
@@ -361,6 +369,8 @@ def test_an_imported_run_is_analysed_like_any_other_and_never_played(job, tmp_pa
     assert episode.scores == {"commands": 2}
     assert main(["show", episode.id, "--db", str(job.db)]) == 0
     assert "$ make" in capsys.readouterr().out
+    termyard.export("nightly", format="html", out=tmp_path / "report.html", db=job.db)
+    assert "no rule" in (tmp_path / "report.html").read_text()
     before = termyard.check(db=job.db).events
     for argv in (
         ["resume"],

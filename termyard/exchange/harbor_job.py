@@ -149,6 +149,7 @@ class LeftOut(Struct, frozen=True):
 class Job:
     folder: Path
     id: str = ""
+    timeout_multiplier: float = 1.0
     trials: dict[str, Trial] = field(default_factory=dict)
     """By folder name, in the order in which they started."""
     left_out: list[LeftOut] = field(default_factory=list)
@@ -173,7 +174,8 @@ def read_job(path: Path) -> Job:
         raise InputError("\n".join([f"{path} holds no finished Harbor trial. {advice}", *reasons]))
     job.trials = _without_copies(job)
     result, config, lock = (_overview(job, name) for name in ("result.json", "config.json", "lock.json"))
-    job.id = next(iter(job.trials.values())).config.job_id or result.id or job.folder.name
+    first = next(iter(job.trials.values())).config
+    job.id, job.timeout_multiplier = first.job_id or result.id or job.folder.name, first.timeout_multiplier
     job.planned = _planned(list(job.trials.values()), asked, lock.trials, config.n_attempts)
     job.total = result.n_total_trials
     return job

@@ -15,8 +15,9 @@ from termyard.exchange.harbor_trial import TrialReader
 from termyard.store import events as ev
 from termyard.store.codec import content_hash
 from termyard.store.errors import InputError
-from termyard.store.journal import Journal, new_id
+from termyard.store.journal import Journal
 from termyard.store.log import Episode, Log, Run
+from termyard.store.merge import run_id
 from termyard.store.writer import Writer, open_writer
 
 
@@ -56,7 +57,7 @@ def _name(log: Log, job: Job, run: Run | None, wanted: str | None) -> str:
 class _Import:
     def __init__(self, job: Job, log: Log, writer: Writer, run: Run | None, name: str) -> None:
         self._job, self._log, self._writer, self._run, self._name = job, log, writer, run, name
-        self._id, self._batch = run.id if run else new_id(), Journal(writer)
+        self._id, self._batch = run.id if run else run_id(name, _fingerprint(job)), Journal(writer)
         self._ids, self._unread = {it.id for it in job.trials.values()}, {it.trial for it in job.left_out}
         self._known: set[str] = set()
         self._held: Counter[Slot] = Counter()
@@ -108,15 +109,9 @@ class _Import:
             tasks[slot.harness, slot.model].append(slot.task)
         groups = [ev.Group(*agent, "exec", tuple(sorted(own))) for agent, own in tasks.items()]
         groups.sort(key=lambda it: (it.harness, it.model or ""))
-        multiplier = next(iter(self._job.trials.values())).config.timeout_multiplier
-        settings = {"job": str(self._job.folder), "timeout_multiplier": multiplier}
-        # Hashed as a run of ours hashes it, so that `compare` can name a difference.
-        hashed = content_hash(msgspec.json.encode(multiplier))[:16]
-        fingerprint = {"tasks": self._job.id, "timeout_multiplier": hashed}
-        attempts = max(planned.values())
-        return ev.RunPlanned(
-            self._id, self._name, settings, fingerprint, tuple(groups), attempts, self._job.id
-        )
+        settings = {"job": str(self._job.folder), "timeout_multiplier": self._job.timeout_multiplier}
+        about = (settings, _fingerprint(self._job), tuple(groups), max(planned.values()))
+        return ev.RunPlanned(self._id, self._name, *about, imported=self._job.id)
 
     def _store_plan(self, plan: ev.RunPlanned) -> None:
         digests = {it.name: it.digest for it in (self._log.tasks(self._run) if self._run else ())}
@@ -133,6 +128,14 @@ class _Import:
         for time, actor, event, cause in reader.events(started).entries:
             journal.append(actor, event, cause, at=time)
         self._batch.append("engine", ev.EpisodeSealed(journal.id, journal.hash))
+
+
+def _fingerprint(job: Job) -> dict[str, str]:
+    """The multiplier is hashed as a run of ours hashes it, so that `compare` can name a difference."""
+    return {
+        "tasks": job.id,
+        "timeout_multiplier": content_hash(msgspec.json.encode(job.timeout_multiplier))[:16],
+    }
 
 
 def _doubts(job: Job, plan: ev.RunPlanned) -> Iterator[str]:
