@@ -12,7 +12,6 @@ from conftest import docker_problem
 from support import Yard, docker_cli, need, of_type, write_files
 
 import termyard
-from termyard.api.exchange import export
 from termyard.exchange.harbor_verdict import END_REASONS, ERROR_KINDS
 from termyard.harnesses.cli.portable import carry
 from termyard.harnesses.cli.terminus import Terminus
@@ -123,7 +122,7 @@ def outcome(episode):
 
 def accepted(harbor, yard, run=None):
     """How many trajectories the run gives. It fails if Harbor's models refuse one."""
-    files = export(run, format="atif", out=yard.folder / "atif", db=yard.db).files
+    files = termyard.export(run, format="atif", out=yard.folder / "atif", db=yard.db).files
     return int(harbor("python", "-c", VALIDATE, *files))
 
 
