@@ -92,6 +92,15 @@ async def test_the_cap_leaves_out_big_files_first_and_says_so(yard):
     assert "/app/a-huge" in snapshot.cut
 
 
+async def test_a_file_that_keeps_changing_does_not_spoil_the_reading(yard):
+    churn = "import os; f = os.open('m', os.O_RDWR)\nwhile 1: os.ftruncate(f, 3000); os.ftruncate(f, 0)"
+    async with open_sandbox(yard) as sandbox:
+        await output(sandbox, f'touch a m z; python3 -c "{churn}" >/dev/null 2>&1 &')
+        for _ in range(30):
+            files = (await sandbox.read(["/app"], 1 << 20)).files
+            assert [file.path for file in files] == ["/app", "/app/a", "/app/m", "/app/z"]
+
+
 async def test_a_link_to_a_host_path_leads_nowhere(yard):
     (yard.folder / "private").write_text("host data")
     async with open_sandbox(yard) as sandbox:

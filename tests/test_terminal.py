@@ -48,6 +48,26 @@ async def test_a_heredoc_of_2000_lines_is_byte_exact(yard):
         assert await content(terminal, "/app/big") == [body.encode()]
 
 
+@pytest.mark.parametrize("yard", ["native", "docker", "docker_api"], indirect=True)
+async def test_a_stop_kills_the_foreground_and_names_the_rest(yard):
+    """The last background job hides behind a first thread that has ended."""
+    hiding = "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[500]).start(); ctypes.CDLL(None).pthread_exit(0)"
+    async with open_terminal(yard) as terminal:
+        await terminal.run(f"tail -f /dev/null & python3 -c '{hiding}' &")
+        await terminal.run("until grep -q zombie /proc/$!/status; do sleep 0.05; done")
+        await terminal.send("(setsid sleep 400 & touch begun; sleep 500)\n")
+        while not (await terminal.sandbox.read(["/app/begun"], 0)).files:
+            await anyio.sleep(0.05)
+        assert sorted(await terminal.stop()) == ["python3", "tail"]
+
+
+async def test_commands_run_where_the_agent_changed_the_key_bindings(yard):
+    async with open_terminal(yard) as terminal:
+        for change in ("set -o vi", "set +o vi +o emacs"):
+            await terminal.run(f"{change}; false")
+            assert await ran(terminal, "echo $?") == ("1\n", 0)
+
+
 async def test_a_typed_heredoc_is_byte_exact_and_one_command(yard):
     body = "".join(f"\tline {n}: !! é\tend\n" for n in range(2000))
     async with open_terminal(yard) as terminal:

@@ -84,6 +84,7 @@ def test_tests_and_solution_are_out_of_the_agents_reach(yard):
         "link",
     ],
 )
+@pytest.mark.parametrize("yard", ["native", "docker", "docker_api"], indirect=True)
 def test_a_forged_reward_never_counts(yard, forgery):
     yard.task(test=SLOW_TEST)
     episode, _ = yard.play(yard.script(forgery), retries=2)

@@ -249,7 +249,10 @@ class _Loader:
         if settings.workdir and not settings.workdir.startswith("/"):
             raise self._error(f"{key}.workdir", f'is {settings.workdir!r}. Make it absolute, such as "/app".')
         self._note_unsupported(settings, key)
-        legacy: model.Network = "no-network" if settings.allow_internet is False else "public"
+        offline = settings.allow_internet is False or (
+            settings.allow_internet is None and look_up(self._file.metadata, "needs_network") is False
+        )
+        legacy: model.Network = "no-network" if offline else "public"
         return model.Environment(
             context=context,
             image=image or None,

@@ -8,8 +8,10 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO
 
+import aiohttp
 import anyio.to_thread
 import msgspec
 from aiodocker.containers import DockerContainer
@@ -29,6 +31,7 @@ _KINDS = {code: kind for kind, code in _TYPES.items()}
 _MODIFIED, _ADDED, _DELETED = range(3)
 _IS_FOLDER = 1 << 31
 _HEADER_BYTES = 16 << 10
+_TRIES = 5
 
 
 def pack(files: Sequence[File]) -> bytes:
@@ -55,6 +58,15 @@ async def fetch(
     container: DockerContainer, path: str, into: Snapshot, limit: int, *, deep: bool = True
 ) -> bool:
     """Add the path, and with `deep` all below it. If that is far over the limit, add nothing and return False."""
+    for _ in range(_TRIES):
+        # A file that changes its size while the daemon packs it leaves the archive torn.
+        with suppress(tarfile.ReadError, aiohttp.ClientPayloadError):
+            return await _fetch_once(container, path, into, limit, deep)
+    into.gaps.append(f"{path} kept changing while it was read")
+    return True
+
+
+async def _fetch_once(container: DockerContainer, path: str, into: Snapshot, limit: int, deep: bool) -> bool:
     with ignoring(404), tempfile.SpooledTemporaryFile(1 << 20) as spool:
         async with container.docker._query(
             f"containers/{container.id}/archive", params={"path": path}
@@ -94,7 +106,7 @@ async def changes(container: DockerContainer, limit: int) -> Snapshot:
 
 def _unpack(stream: IO[bytes], parent: str, into: Snapshot, only_first: bool) -> None:
     with tarfile.open(fileobj=stream, mode="r:") as archive:
-        for member in archive:
+        for member in archive if only_first else archive.getmembers():  # A torn one adds nothing.
             if (kind := _KINDS.get(member.type)) and not into.full:
                 data = _content(archive, member, parent) if into.fits(member.size) else None
                 about = (member.mode & 0o7777, member.uid, member.gid, int(member.mtime))
