@@ -301,6 +301,15 @@ def test_what_it_cannot_serve_is_refused_with_a_mend(site, tmp_path, capsys):
     assert not (tmp_path / "missing.db").exists()
 
 
+def test_a_run_with_no_score_yet_shows_none_and_never_zero(local):
+    write(local.db, *plan("new", [ev.Group("shell", "m", mode, ("task",)) for mode in ("exec", "collab")]))
+    assert "no score" in local("leaderboard", "new").text
+    assert "No episode has started yet" in local("episodes", "new").text
+    assert "no task has a score on both sides" in local("compare", a="new.1", b="new.2").text
+    for page in (local("leaderboard", "new"), local("grid", "new")):
+        assert "0.0%" not in page.text
+
+
 def test_the_failed_item_filter_follows_the_newest_verdicts(local):
     episode = local.episode()
     for checks, listed in [

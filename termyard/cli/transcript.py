@@ -49,7 +49,8 @@ def show(episode: str, db: str, as_json: bool) -> int:
     verdicts = story.by_evidence(about.checks)
     for record in records:
         if it := story.tell(record.event):
-            _write_entry(f"[{record.seq}] ", it.heading, story.excerpt(it.output, 30, 300), it.words)
+            output = story.excerpt(it.output, 30, 300, ": see `termyard events --json`")
+            _write_entry(f"[{record.seq}] ", it.heading, output, it.words)
         for check in verdicts.pop(record.seq, ()):
             _write_entry("  >> ", _verdict(check))
     for check in (check for rest in verdicts.values() for check in rest):

@@ -32,11 +32,11 @@ def by_evidence(checks: Sequence[Check]) -> dict[int, list[Check]]:
     return placed
 
 
-def excerpt(text: str, lines: int, width: int) -> str:
+def excerpt(text: str, lines: int, width: int, hint: str = "") -> str:
     """The start and the end."""
     kept = text.rstrip().split("\n")
     if (extra := len(kept) - lines) > 1:
-        kept[lines // 2 : -lines // 2] = [f"[{extra} more lines]"]
+        kept[lines // 2 : -lines // 2] = [f"[{extra} more lines{hint}]"]
     return "\n".join(shorten(line, width) for line in kept)
 
 
