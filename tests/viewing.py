@@ -19,7 +19,9 @@ def _heed_ctrl_c():
 def viewer(db):
     """Gives its address. It must end quietly on Ctrl-C, and have logged no error."""
     command = [*TERMYARD, "view", "--db", str(db), "--port", "0", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=_heed_ctrl_c) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=_heed_ctrl_c
+    ) as process:
         try:
             yield json.loads("".join(process.stdout.readline() for _ in range(3)))["url"].rstrip("/")
         finally:
