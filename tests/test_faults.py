@@ -1,10 +1,18 @@
 """Every fault ends in a named error or a recovery, never in a wrong score."""
 
 import json
+import os
+import random
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from fault_rigs import cramped_yard, ended, private_docker, verdicts
-from support import Yard, need, of_type, passes_if, wait_until, write_files
+from support import Yard, need, of_type, passes_if, processes_with, wait_until, write_files
 
 import termyard
 from termyard.store import events as ev
@@ -97,35 +105,35 @@ PESSIMIST = "#!/bin/bash\necho 0 > /logs/verifier/reward.txt\n[ -f slow ] && { %
 
 
 def start_stalling(yard, docker, *flags):
-    """On their first tries, one episode stalls in its agent's command and one in its tests."""
-    yard.task(test=PESSIMIST % STALL)
+    """On their first tries, one episode stalls in its agent's command, and two in tests with and without a 0."""
+    yard.task(test=PESSIMIST % f"[ -f mute ] && rm /logs/verifier/*; {STALL}")
     again = yard.folder / "again"
     agents = [
         agent(yard, f"await run('true' if os.path.exists('{again}') else {command!r})")
-        for command in (f"{STALL}; echo shutdown", "touch slow")
+        for command in (f"{STALL}; echo shutdown", "touch slow", "touch slow mute")
     ]
     engine = yard.start("run", yard.tasks, *yard.flags, *(f"-a{it}" for it in agents), *flags, env=docker.env)
 
     def stalled():
         names = docker.cli("ps", "-q").stdout.split()
-        return len(names) == 2 and all(b"stalled" in docker.cli("diff", name).stdout for name in names)
+        return len(names) == 3 and all(b"stalled" in docker.cli("diff", name).stdout for name in names)
 
     wait_until(stalled)
     again.touch()
     return engine
 
 
-@pytest.mark.parametrize("signal", ["TERM", "KILL"])
-def test_a_run_outlasts_a_restart_of_docker(tmp_path, dockerd, signal):
+@pytest.mark.parametrize("how", ["TERM", "KILL"])
+def test_a_run_outlasts_a_restart_of_docker(tmp_path, dockerd, how):
     yard = Yard(tmp_path, "docker", None)
-    engine = start_stalling(yard, dockerd, "-k", 2, "-n", 2, "--retries", 1)
-    dockerd.stop(signal)
-    wait_until(lambda: len(yard.episodes(everything=True)) >= 4)
+    engine = start_stalling(yard, dockerd, "-k", 2, "-n", 3, "--retries", 1)
+    dockerd.stop(how)
+    wait_until(lambda: len(yard.episodes(everything=True)) >= 6)
     dockerd.start()
     assert engine.wait(300) == 0, [it.error for it in yard.episodes(everything=True)]
     assert sorted(verdicts(yard.episodes(everything=True))) == [
-        *[("task", "completed", 1)] * 4,
-        *[("task", "sandbox", None)] * 2,
+        *[("task", "completed", 1)] * 6,
+        *[("task", "sandbox", None)] * 3,
     ]
     assert dockerd.cli("ps", "-aq").stdout == b""
 
@@ -135,7 +143,23 @@ def test_a_container_that_is_killed_from_outside_is_no_zero(tmp_path, dockerd):
     engine = start_stalling(yard, dockerd, "--retries", 0)
     dockerd.cli("kill", *dockerd.cli("ps", "-q").stdout.split())
     engine.wait(300)
-    assert verdicts(yard.episodes()) == [("task", "sandbox", None)] * 2
+    assert verdicts(yard.episodes()) == [("task", "sandbox", None)] * 3
+
+
+def test_sandboxes_that_die_at_random_moments_give_errors_that_are_retried_and_never_zeros(native):
+    native.task(test=PESSIMIST % "sleep 0.05 || exit", solution="touch slow  # pkill")
+    marker, chance = f"MARK={os.getpid()}", random.Random(1)
+    argv = native.argv("run", native.tasks, *native.flags, "-k", 60, "-n", 4, "--retries", 0, "--env", marker)
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as engine:
+        for _ in filter(lambda line: ": pass" in line, engine.stderr):
+            time.sleep(chance.uniform(0, 0.02))
+            with suppress(OSError, IndexError):
+                os.kill(chance.choice([*filter(is_process_1, processes_with(marker))]), signal.SIGKILL)
+    assert set(verdicts(native.episodes())) == {("task", "completed", 1), ("task", "sandbox", None)}
+
+
+def is_process_1(pid):
+    return re.search(r"^NSpid:.*\t1$", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
 
 
 # It ends by itself at 4,200 threads and after a minute, whatever the limit does.

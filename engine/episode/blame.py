@@ -1,16 +1,17 @@
 """Tells damage that the agent clearly caused from a failure of ours. What is unclear stays an error."""
 
 import re
+from collections.abc import Awaitable
 from contextlib import suppress
 from time import monotonic
 
 from termyard.engine.episode.health import Health
-from termyard.engine.errors import Forfeit, SandboxError
+from termyard.engine.errors import EpisodeError, Forfeit, SandboxError
 from termyard.engine.files import File, is_under
 from termyard.engine.sandbox.base import MAX_PROCESSES, Death, Sandbox
 from termyard.engine.sandbox.commands import ROOT, execute
 from termyard.engine.tasks.model import Environment
-from termyard.engine.verify.results import LOGS
+from termyard.engine.verify.results import LOGS, headline
 from termyard.store import events as ev
 
 STORAGE_MB = 10 << 10
@@ -61,12 +62,21 @@ class Witness:
                 raise _damage(f"the agent filled the disk with {megabytes} MB, of {self._storage_mb} allowed")
             raise self._health.full_disk()
 
-    async def require_fair_trial(self, sandbox: Sandbox) -> None:
-        """Called when the tests in that sandbox have given less than a pass."""
-        self.require_room()
-        # Many a script writes 0 first, and that is all there is to read if the sandbox dies under it.
-        if self._tests_killed and (await execute(sandbox, ":", user=ROOT)).exit_code != 0:
-            raise SandboxError("the sandbox ended while the tests ran")
+    async def attend(self, trial: Awaitable[dict[str, float]], sandbox: Sandbox) -> dict[str, float]:
+        """The rewards that the tests in that sandbox give, unless the machine may have made them fail."""
+        try:
+            rewards = await trial
+        except EpisodeError as error:
+            if error.kind == "verifier":
+                await _require_life(sandbox)
+            raise
+        if headline(rewards) < ev.PASS:
+            self.require_room()
+            if (
+                self._tests_killed
+            ):  # Many a script writes 0 first, and that stays if the sandbox dies under it.
+                await _require_life(sandbox)
+        return rewards
 
     async def agents_damage(self, sandbox: Sandbox, died_in: str | None) -> Forfeit | None:
         """`died_in` is the agent's command that was running when its terminal closed."""
@@ -86,6 +96,12 @@ class Witness:
             if self._left_running and await _has_no_processes_to_spare(sandbox):
                 return _damage(f"what the agent left running takes all of the {MAX_PROCESSES} processes")
         return None
+
+
+async def _require_life(sandbox: Sandbox) -> None:
+    """By a command, since a back end may report a death some time after it."""
+    if (await execute(sandbox, ":", user=ROOT)).exit_code != 0:
+        raise SandboxError("the sandbox stopped running commands while the tests ran")
 
 
 def _damage(message: str) -> Forfeit:

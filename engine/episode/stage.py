@@ -21,7 +21,7 @@ from termyard.engine.run.plan import Plan
 from termyard.engine.run.specs import unenforced
 from termyard.engine.sandbox.base import ENDPOINT, OWN_FOLDER, Sandbox, Spec
 from termyard.engine.tasks.model import Network, Step, Task
-from termyard.engine.verify.results import LOGS, headline
+from termyard.engine.verify.results import LOGS
 from termyard.engine.verify.verifier import Verification
 from termyard.store import events as ev
 from termyard.store.journal import Journal
@@ -110,21 +110,16 @@ class Stage:
         if (spec := self._specs.verifier(self.task, step)) is None:
             await self.switch(step.verifier.network)
             verification = Verification(self.task.folder, step, self._journal, by_agent)
-            rewards = await verification.shared(self.sandbox, services=services, more_steps=not last)
-            return await self._if_fair(self.sandbox, rewards)
+            trial = verification.shared(self.sandbox, services=services, more_steps=not last)
+            return await self.witness.attend(trial, self.sandbox)
         if last:
             await self._remove(self.sandbox)
         apart = await self._start(spec, "verifier")
         await artifacts.restore(apart, collected)
         await apart.set_network(self._specs.network(step.verifier.network))
-        rewards = await Verification(self.task.folder, step, self._journal, ()).separate(apart)
-        await self._if_fair(apart, rewards)
+        trial = Verification(self.task.folder, step, self._journal, ()).separate(apart)
+        rewards = await self.witness.attend(trial, apart)
         await self._remove(apart)
-        return rewards
-
-    async def _if_fair(self, sandbox: Sandbox, rewards: dict[str, float]) -> dict[str, float]:
-        if headline(rewards) < ev.PASS:
-            await self.witness.require_fair_trial(sandbox)
         return rewards
 
     async def _start(self, spec: Spec, purpose: Literal["agent", "verifier"]) -> Sandbox:
