@@ -42,8 +42,8 @@ def setting_caveats(a: Results, b: Results) -> list[str]:
 
 
 def _differ(a: TaskStored, b: TaskStored) -> bool:
-    """An imported task has no files, and at most Harbor's checksum, which says nothing beside ours."""
-    return bool(a.files) == bool(b.files) and "" != a.digest != b.digest != ""
+    """An imported task has no origin, and at most Harbor's checksum, which says nothing beside ours."""
+    return bool(a.origin) == bool(b.origin) and "" != a.digest != b.digest != ""
 
 
 def _shown(value: object) -> str:
