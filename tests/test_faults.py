@@ -89,6 +89,27 @@ def test_one_episode_that_fills_the_sandboxes_disk_costs_no_other_its_score(cram
     assert cramped.shell(f"find {cramped.disk} -mindepth 2") == ""
 
 
+def test_a_retry_does_not_replay_what_the_model_made_of_a_full_disk(cramped, serve):
+    cramped.task(test=passes_if("[ -s /app/done ]"))
+
+    def respond(request):
+        if len(server.requests) == 1:
+            cramped.shell(f"cat /dev/zero > {cramped.disk}/filler 2>&-; true")
+        if not request.turn:
+            return Call("bash", {"command": "echo answer > done; true"})
+        cramped.shell(f"rm -f {cramped.disk}/filler")
+        return Call("bash", {"command": "rm done"}) if "No space" in request.messages[-1].content else "Done."
+
+    server = serve(respond)
+    cramped.cli(
+        "run", cramped.tasks, *cramped.flags, "-m", "openai/m", env={"TERMYARD_CACHE": str(cramped.disk)}
+    )
+    assert verdicts(cramped.episodes(everything=True)) == [
+        ("task", "sandbox", None),
+        ("task", "completed", 1),
+    ]
+
+
 @pytest.mark.parametrize("kilobytes", [4, 2000])
 def test_a_cache_that_is_full_from_the_start_is_named(cramped, kilobytes):
     cramped.task(solution="head -c 50000 /dev/zero > big && touch done")

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -40,6 +41,8 @@ class Tape:
         self.replaces_message = say is not None and isinstance(records[-1].event, ev.UserSaid)
         """Whether `say` takes the place of the last recorded event."""
         records = records[:-1] if self.replaces_message else records
+        if purpose == "run":  # What the agent made of a full disk must not decide the next try.
+            records = list(takewhile(lambda it: not _met_full_disk(it.event), records))
         self.differences: list[ev.Differed] = []
         self.context_window = getattr(records[0].event, "context_window", None) if records else None
         self._tracks: dict[Track, deque[Move]] = defaultdict(deque)
@@ -147,6 +150,11 @@ class Tape:
                 self.differ(move, "exit_code", str(move.event.exit_code), str(code))
                 if code is not None and code == move.event.exit_code:
                     self.differ(move, "output", move.event.output, output)
+
+
+def _met_full_disk(event: ev.Event) -> bool:
+    shown = event.text if isinstance(event, ev.ScreenRead) else getattr(event, "output", "")
+    return "No space left on device" in shown
 
 
 def _track(event: ev.Event) -> Track | None:

@@ -121,14 +121,12 @@ def write(files: list[File], root: str = "") -> None:
 
 
 def remove(path: str) -> None:
-    if _is_folder(path):
-        try:
-            shutil.rmtree(path)
-        except RecursionError:
-            _flatten(path)
-            shutil.rmtree(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
+    while os.path.lexists(path):
+        with suppress(FileNotFoundError):  # A killed engine's launcher and a sweep may both be at work.
+            try:
+                (shutil.rmtree if _is_folder(path) else os.unlink)(path)
+            except RecursionError:
+                _flatten(path)
 
 
 def _flatten(top: str) -> None:

@@ -62,7 +62,6 @@ class SandboxTerminal:
         """`hold` sees each command before it runs, and may keep it from running."""
         self.cause: int | None = None
         """The event that the agent's next acts follow from."""
-        self.last_command: str | None = None
         self.died_in: str | None = None
         """The command that was running when the terminal last closed under us."""
         self._sandbox, self._journal, self._tasks = sandbox, journal, tasks
@@ -193,7 +192,7 @@ class SandboxTerminal:
 
     def _begin(self, text: str, *, typed: bool) -> _Command:
         seq = self._recorder.append("agent", ev.CommandStarted(text, typed), self.cause)
-        self._command, self.last_command = _Command(text, seq, delivered=typed), text
+        self._command = _Command(text, seq, delivered=typed)
         self._at_prompt = self._reading = False
         return self._command
 

@@ -48,7 +48,6 @@ class CommandLog:
             call, command, cause = self._waiting[0]
             if self._started is None:
                 self._started = self._log(CommandStarted(command), cause)
-                self._terminal.last_command = command
             if (result := self._results.get(call.id)) is None:
                 return
             capture = Capture()

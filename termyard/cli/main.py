@@ -1,6 +1,7 @@
 """Parses the command line. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -49,6 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `termyard events ID | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return OK
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # Or Python would try again as it exits.
+        print(f"termyard: {error.strerror}. Free some disk space, and try again.", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return INCOMPLETE
     return code
