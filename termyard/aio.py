@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from termyard.api import analysis, exchange, harnesses, reading, recordings, review
+from termyard.api import analysis, exchange, harnesses, merging, reading, recordings, review
 from termyard.api.building import forge_build
 from termyard.api.calibration import calibrate
 from termyard.api.exchange import import_job
@@ -42,6 +42,7 @@ __all__ = [
     "fork",
     "import_job",
     "list_harnesses",
+    "merge",
     "new_harness",
     "replay",
     "report",
@@ -80,3 +81,4 @@ new_harness = _threaded(harnesses.new_harness)
 compare = _threaded(analysis.compare)
 forge_review = _threaded(review.forge_review)
 export = _threaded(exchange.export)
+merge = _threaded(merging.merge)

@@ -26,6 +26,7 @@ from termyard.api.calibration import Calibration
 from termyard.api.exchange import Exported, export
 from termyard.api.harnesses import Conformance, HarnessSummary, list_harnesses, new_harness
 from termyard.api.machine import Finding
+from termyard.api.merging import Merged, merge
 from termyard.api.options import RunOptions, RunResult
 from termyard.api.reading import TaskSummary, check, episode, episodes, events, runs, tasks
 from termyard.api.recordings import forge_commands
@@ -91,6 +92,7 @@ __all__ = [
     "Interrupted",
     "Judged",
     "LineTooLong",
+    "Merged",
     "Message",
     "Model",
     "Observer",
@@ -141,6 +143,7 @@ __all__ = [
     "fork",
     "import_job",
     "list_harnesses",
+    "merge",
     "new_harness",
     "replay",
     "report",

@@ -1,7 +1,6 @@
 """The commands that show one episode."""
 
 from textwrap import indent
-from typing import Any
 
 import msgspec
 
@@ -19,7 +18,7 @@ _INDENT = "    "
 def events(episode: str, db: str, as_json: bool) -> int:
     records = reading.events(episode, db=db)
     if as_json:
-        write_json(list(map(_flat, records)))
+        write_json(list(map(ev.Record.flat, records)))
         return OK
     rows = [
         [
@@ -40,7 +39,7 @@ def show(episode: str, db: str, as_json: bool) -> int:
     about = reading.episode(episode, db=db)
     records = reading.events(about.id, db=db)
     if as_json:
-        write_json(msgspec.to_builtins(about) | {"events": list(map(_flat, records))})
+        write_json(msgspec.to_builtins(about) | {"events": list(map(ev.Record.flat, records))})
         return OK
     agent = " with ".join(filter(None, [about.harness, about.model]))
     write(f"Episode {about.id}: {about.task}, by {agent}, {about.mode}, attempt {about.attempt}")
@@ -79,12 +78,6 @@ def _verdict(check: Check) -> str:
     cites = f", events {', '.join(map(str, check['cites']))}" * bool(check["cites"])
     item = f"{check['scenario']} {check['item']}"
     return f"{check['verdict'].upper()} {item} ({check['decided_by']}{cites}): {check['reason']}"
-
-
-def _flat(record: ev.Record) -> dict[str, Any]:
-    return {"seq": record.seq, "time": record.time, "actor": record.actor, "cause": record.cause} | dict(
-        msgspec.to_builtins(record.event)
-    )
 
 
 def _brief(event: ev.Event) -> str:

@@ -16,7 +16,7 @@ _ANSWER_SEC = 10
 
 async def reach(address: str) -> OpenVenue:
     if find_spec("ray") is None:
-        raise InputError("--ray needs Ray, which is an extra. Install it with: pip install 'termyard[ray]'")
+        raise InputError("--ray needs Ray, which is an extra. Install it with `pip install ray`.")
     address = address.strip().lower()
     host = None if address in (LOCAL, AUTO) else await _knock(address)
     if address == LOCAL or host in ("localhost", "127.0.0.1", "::1"):

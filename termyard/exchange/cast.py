@@ -66,15 +66,19 @@ def make_cast(records: Iterable[ev.Record], *, max_pause: float = math.inf) -> C
 
 def _frames(records: list[ev.Record]) -> Iterator[tuple[float, str]]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    unseen = _off_terminal(records)
+    unseen, prompt = _off_terminal(records), ""
     for record in records:
         match event := record.event:
             case ev.TerminalOutput():
-                yield record.time, decoder.decode(event.data)
+                yield record.time, (text := decoder.decode(event.data))
+                prompt = (prompt + text).rpartition("\n")[2][-COLUMNS:]
             case ev.OutputCut(omitted):
                 yield record.time, f"\r\n{_remark(f'{omitted} bytes left out')}"
             case ev.CommandHeld(command, typed=False):
-                yield record.time, f"\r\x1b[K$ {_lines(command)}{_remark('held back, not run')}"
+                yield (
+                    record.time,
+                    f"\r\x1b[K{prompt or '$ '}{_lines(command)}{_remark('held back, not run')}{prompt}",
+                )
             case ev.CommandStarted(command) if record.seq in unseen:
                 yield record.time, f"\r\x1b[K$ {_lines(command)}"
             case ev.CommandFinished(output=output) if output and record.cause in unseen:

@@ -43,7 +43,9 @@ def excerpt(text: str, lines: int, width: int, hint: str = "") -> str:
 def ending(event: ev.CommandFinished) -> str:
     if event.timed_out:
         return "timed out"
-    return "stopped" if event.exit_code is None else f"exit code {event.exit_code}"
+    if event.exit_code is None:
+        return "stopped" if event.interrupted else "no exit code"
+    return f"exit code {event.exit_code}"
 
 
 def difference(it: ev.Differed) -> str:
