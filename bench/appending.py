@@ -100,7 +100,7 @@ def _rate(side: Callable[[Path, int, int, int], None], waves: int, at_once: int,
 
 
 def main() -> int:
-    given = options(__doc__, repeats=5, waves=25).parse_args()
+    given = options(__doc__, repeats=5, waves=50).parse_args()
     _rate(_ours, 1, 1, BATCH)  # Making the first log imports a library.
 
     def one_round() -> Iterator[Figure]:
@@ -108,7 +108,7 @@ def main() -> int:
         yield Figure("bare sqlite3: thousand events per CPU second", floor / 1000)
         yield Figure("termyard: thousand events per CPU second", ours / 1000)
         yield Figure("  share of the floor", ours / floor, least=0.5)
-        floor, ours = (_rate(side, given.waves, 1, 5) for side in (_floor, _ours))
+        floor, ours = (_rate(side, 20, 1, 5) for side in (_floor, _ours))
         yield Figure("bare sqlite3: CPU ms for a commit of 5 events", 5000 / floor)
         yield Figure("termyard: CPU ms for a commit of 5 events", 5000 / ours)
 
