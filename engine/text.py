@@ -6,7 +6,6 @@ import anyio
 
 KEPT_BYTES = 256 << 10
 """Of the start of a long output, and again of its end."""
-_BURST_BYTES = 128 << 10
 _BURST_PAUSE_SEC = 0.01
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
@@ -37,9 +36,9 @@ class Capture:
         self._tail += data[room:]
         del self._tail[: max(0, len(self._tail) - self._tail_room)]
 
-    async def pace(self) -> None:
+    async def pace(self, burst: int = 128 << 10) -> None:
         """Slow a flood down, so that it cannot take the event loop from other episodes."""
-        if self._total - self._paced > _BURST_BYTES:
+        if self._total - self._paced > burst:
             self._paced = self._total
             await anyio.sleep(_BURST_PAUSE_SEC)
 

@@ -27,6 +27,9 @@ GRACE_SEC = 1.0
 MAX_LINE_BYTES = 4095
 """Linux cuts longer lines, unless the program that reads them has asked for single keys."""
 _SETTLE_SEC = 0.04
+_BURST_BYTES = (
+    32 << 10
+)  # About 3 MB/s. The kernel works on each byte of a terminal, so a faster flood takes a core.
 
 
 @dataclass
@@ -272,7 +275,7 @@ class SandboxTerminal:
                     elif not shell.ended:
                         self._on_mark(shell, item)
                 flow.add(data)
-                await flow.pace()
+                await flow.pace(_BURST_BYTES)
             if not shell.ended and self._live:
                 self.died_in = self._command.text if self._command else None
                 # Before the harness hears of it, and pays for another model call: is the sandbox still there?

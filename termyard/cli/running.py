@@ -28,9 +28,9 @@ def demo(db: str, as_json: bool) -> int:
         worst = max(
             reading.episodes(db=db), key=lambda it: sum(check["verdict"] == "fail" for check in it.checks)
         )
-        write(
-            f"\nSee where the careless one went wrong:\n  termyard show {worst.id[:SHORT_ID]}{_db_flag(db)}"
-        )
+        write("\nThe unscored items are about what the agents said, and need a judge (--judge-model).")
+        write("See where the careless one went wrong, here or in the browser:")
+        write(f"  termyard show {worst.id[:SHORT_ID]}{_db_flag(db)}\n  termyard view{_db_flag(db)}")
         write("Run a real model on the same tasks (with ANTHROPIC_API_KEY set):")
         write("  termyard run builtin --mode paired -m anthropic/claude-sonnet-4-5")
     return code
