@@ -1,6 +1,5 @@
 """Checks what `--ray` names, before anything is written."""
 
-import os
 import re
 from functools import partial
 from importlib.util import find_spec
@@ -18,17 +17,15 @@ async def reach(address: str) -> OpenVenue:
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray, which is an extra. Install it with `pip install ray`.")
     address = address.strip().lower()
-    host = None if address in (LOCAL, AUTO) else await _knock(address)
-    if address == LOCAL or host in ("localhost", "127.0.0.1", "::1"):
-        # Ray reads this as it is imported. Without it, it trades loopback for the machine's outward address.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    if address not in (LOCAL, AUTO):
+        await _knock(address)
     from termyard.cluster.fleet import open_fleet
 
     return partial(open_fleet, address)
 
 
-async def _knock(address: str) -> str:
-    """Ray itself would go on trying for minutes. Return the host."""
+async def _knock(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
     found = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address, re.ASCII)
     if not found or int(found[2]) > 65535:
         raise InputError(
@@ -42,4 +39,3 @@ async def _knock(address: str) -> str:
         raise InputError(
             f"--ray {address}: nothing answers there. Check it with `ray status`, or use --ray local."
         ) from None
-    return found[1]

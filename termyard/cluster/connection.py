@@ -6,19 +6,22 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import anyio
 import ray
+from ray._raylet import AuthenticationTokenLoader
 
 from termyard.cluster.address import AUTO, LOCAL
 from termyard.store.errors import InputError
 
+_LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:")
 _OBJECT_STORE_BYTES = 256 << 20
 _LOCAL_VARIABLES = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: stay on loopback, on any system.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_worker_niceness": "0",  # Sandboxes would inherit it, and their time limits are those of any run.
@@ -50,11 +53,15 @@ async def connected(address: str) -> AsyncIterator[None]:
 def _session(address: str) -> Iterator[None]:
     with ExitStack() as stack:
         options = stack.enter_context(_local_options()) if address == LOCAL else {}
+        if address == LOCAL or address.startswith(_LOOPBACK):
+            # Otherwise Ray trades loopback for the machine's outward address.
+            stack.enter_context(_constant("ENABLE_RAY_CLUSTER", False))
+        # Ray would take SIGTERM from whoever means to stop the run in good order.
+        stack.enter_context(_constant("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+        AuthenticationTokenLoader.instance().reset_cache()  # It may hold that of an earlier run's cluster.
         stack.callback(ray.shutdown, wait_for_processes=True)
         try:
-            # It would take SIGTERM from whoever means to stop the run in good order.
-            with patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True):
-                ray.init(address, logging_level=logging.ERROR, **options)
+            ray.init(address, logging_level=logging.ERROR, **options)
         except Exception as error:
             raise InputError(
                 f"--ray {address}: Ray did not start ({error}). Run termyard on a node of the cluster, with "
@@ -66,15 +73,15 @@ def _session(address: str) -> Iterator[None]:
 @contextmanager
 def _local_options() -> Iterator[dict[str, Any]]:
     """For a cluster that no other user can call, that calls nobody, and that leaves nothing behind."""
-    token = {} if "RAY_AUTH_TOKEN_PATH" in os.environ else {"RAY_AUTH_TOKEN": secrets.token_hex()}
     with (
         # Not in TMPDIR: its sockets' paths may be only 107 bytes long.
         TemporaryDirectory(prefix="termyard-", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        _defaults(_LOCAL_VARIABLES | token),
+        _defaults(_LOCAL_VARIABLES | {"RAY_AUTH_TOKEN": secrets.token_hex()}),
         # Even with the dashboard and statistics off, this server asks the clouds' metadata addresses where it is.
         patch("ray._private.node.Node.start_api_server"),
         patch("ray._private.node.Node._webui_url", "", create=True),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # Ray may have been imported before.
+        # Under `uv run`, Ray would copy the current folder for its workers, and have uv install it all again.
+        _constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         yield {
             "include_dashboard": False,
@@ -84,6 +91,11 @@ def _local_options() -> Iterator[dict[str, Any]]:
             "_node_ip_address": "127.0.0.1",
             "_temp_dir": folder,
         }
+
+
+def _constant(name: str, value: bool) -> AbstractContextManager[object]:
+    """Ray reads the variables behind these as it is imported, which the user's program may have done long ago."""
+    return patch(f"ray._private.ray_constants.{name}", value)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from termyard.cluster.connection import connected
 from termyard.cluster.limits import Limits, Share, under_limits
 from termyard.cluster.link import ANY_NUMBER, POLL_SEC, Link
 from termyard.cluster.luggage import PackedPlan, PackedTask
+from termyard.cluster.worker import sweep
 from termyard.engine.episode.stage import Shared
 from termyard.engine.errors import RunStopped
 from termyard.engine.replay.tape import Tape
@@ -55,6 +56,9 @@ async def open_fleet(
                     tasks.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise first_error(group) from None
+    finally:
+        with anyio.CancelScope(shield=True):
+            await sweep(shared.plan.backend)
 
 
 class Fleet:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import socket
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import anyio
@@ -19,6 +19,7 @@ from termyard.engine.run.progress import Observer
 from termyard.engine.run.venue import Here
 from termyard.engine.sandbox import owner
 from termyard.engine.sandbox.backends import open_backends
+from termyard.engine.sandbox.base import Backend
 from termyard.store.events import BatchEnded, EpisodeStarted
 from termyard.store.log import Log
 from termyard.store.merge import Parcel, Place, read_parcel
@@ -50,7 +51,7 @@ class Worker(Observer):
         self._serving = asyncio.create_task(self._serve(packed, run, limits, name, ready))
         await asyncio.wait([ready, self._serving], return_when=asyncio.FIRST_COMPLETED)
         if not ready.done():
-            _remove(self._folder)
+            await self.tidy()
             await self._serving
         return socket.gethostname()
 
@@ -82,7 +83,7 @@ class Worker(Observer):
         await self._serving
 
     async def tidy(self) -> None:
-        _remove(self._folder)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     async def _serve(
         self, packed: PackedPlan, run: str, limits: Any, name: str, ready: asyncio.Future[None]
@@ -102,14 +103,13 @@ class Worker(Observer):
                 while self._playing:
                     await anyio.sleep(0.02)
                 shared.batch.append("engine", BatchEnded())
-            try:  # Another worker of this machine may have been lost meanwhile.
-                await plan.backend.sweep()
-            except SandboxError as error:
-                self.warned(f"a sandbox could not be removed ({error}); run `termyard clean` later")
+            await sweep(plan.backend)
 
 
-def _remove(folder: Path) -> None:
-    """With it go the folders that lost workers left."""
-    for path in folder.parent.glob("*-worker"):
-        if path == folder or owner.is_gone(path.name):
+async def sweep(backend: Backend) -> None:
+    """Remove what lost workers left on this machine."""
+    with suppress(SandboxError):
+        await backend.sweep()
+    for path in owner.cache_folder().glob("sandboxes/*-worker"):
+        if owner.is_gone(path.name):
             shutil.rmtree(path, ignore_errors=True)
