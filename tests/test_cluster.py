@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 from ray_rig import OWN_MOUNTS, Cluster, kill, members_of
@@ -20,6 +22,7 @@ from support import need, of_type, passes_if, wait_until, write_files
 from test_episodes import DOLLAR, PRICED, ROOMY, everything_in
 
 import termyard
+from termyard.engine.episode.allowance import Budget
 from termyard.store import events as ev
 from termyard.testing import Answer, Call, Fault
 
@@ -228,6 +231,53 @@ def test_the_budget_and_a_throttled_endpoints_limit_hold_across_the_workers(nati
     assert max(peak) <= 2
     assert result["run"]["cost_usd"] == len(peak) in (6, 7)
     assert [it.end_reason for it in native.episodes()] == ["run_stopped"] * 4
+
+
+def test_nodes_that_lack_a_harnesss_package_say_so_and_the_run_resumes_elsewhere(native, cluster):
+    native.task()
+    source = "class Agent:\n    async def turn(self, message, context):\n        await context.terminal.run('touch done')"
+    env = cluster.env | {"PYTHONPATH": str(write_files(cluster.unseen / "lib", {"only_here.py": source}))}
+    assert (
+        native.cli(
+            "run", native.tasks, *native.flags, "-a", "only_here:Agent", "--shard", "2/2", env=env
+        ).returncode
+        == 0
+    )
+    ran = native.cli("resume", "--shard", "1/2", "--ray", cluster.address, env=env)
+    assert ran.returncode == 1
+    assert re.search("no Ray worker is left.*No module named 'only_here'", ran.stderr), ran.stderr
+    assert native.cli("resume", env=env).returncode == 0
+    assert [it.reward for it in native.episodes(everything=True)] == [1]
+
+
+async def test_a_lost_worker_and_a_cancelled_call_give_their_slots_back_and_an_unknown_cost_spreads():
+    need(find_spec("ray"), "Ray is not installed")
+    from termyard.cluster.limits import Limits, Share, SharedGate
+
+    limits = Limits(1, 2.0)
+    handle = SimpleNamespace(
+        **{
+            name: SimpleNamespace(
+                remote=lambda *given, name=name: asyncio.create_task(getattr(limits, name)(*given))
+            )
+            for name in ("enter", "report")
+        }
+    )
+    shares = [Share(handle, name, Budget(10, 2.0)) for name in ("lost", "cancelled", "last")]
+    lost, cancelled, last = (SharedGate(share, ("url", None)) for share in shares)
+    await lost.enter()
+    waiting = [asyncio.create_task(gate.enter()) for gate in (lost, cancelled, last)]
+    assert not (await asyncio.wait(waiting, timeout=0.1))[0]
+    waiting[1].cancel()
+    shares[0].spend(3)
+    await shares[0].refresh()
+    await limits.forget("lost")
+    await asyncio.wait_for(waiting[2], 60)
+    assert (shares[2].spent, shares[2].exhausted) == (5, False)
+    shares[2].spend(None)
+    last.leave()
+    await asyncio.wait_for(cancelled.enter(), 60)
+    assert (shares[1].spent, shares[1].exhausted) == (None, True)
 
 
 def test_with_ray_local_ctrl_c_seals_the_episodes_and_leaves_nothing(native):
