@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -33,9 +34,10 @@ def members_of(session):
 def kill(process):
     def none_left():
         members = members_of(process.pid)
-        for pid in members:
+        # All stop before any dies, as when a machine loses power.
+        for number, pid in product((signal.SIGSTOP, signal.SIGKILL), members):
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, number)
         return not members
 
     wait_until(none_left)
