@@ -191,7 +191,23 @@ def _settle(log: Log, run: Run) -> int:
             row = Row(stream, seq, *about, msgspec.json.encode(event).decode())
             previous = codec.chain_hash(previous, row)
             absorb(log, Parcel([row._replace(hash=previous)], []))
+    if log.plan(run).imported:
+        _refuse_doubled_trials(log, run)
     return sum(len(choice.replaces) for choice in choices)
+
+
+def _refuse_doubled_trials(log: Log, run: Run) -> None:
+    """An import numbers the attempts as it finds them, so two imports of a growing job may not agree."""
+    doubled = log.query(
+        "SELECT 1 FROM episodes JOIN events ON stream = episodes.id AND type = 'episode.imported'"
+        " WHERE run = ? AND replaced_by IS NULL GROUP BY json_extract(body, '$.trial_id') HAVING count(*) > 1",
+        run.id,
+    )
+    if list(doubled):
+        raise InputError(
+            f"Two of the logs imported the job {run.name!r} at different times, and a trial would count twice. "
+            "Nothing was merged. Leave one of them out, and import the job into the merged log."
+        )
 
 
 def _choices(log: Log, run: Run) -> Iterator[ev.EpisodeChosen]:

@@ -273,6 +273,21 @@ def test_a_job_that_has_lost_its_plan_still_takes_new_tasks(job):
     assert (job.load().added, job.counts()) == (1, (4, 2, 0))
 
 
+def test_two_imports_of_one_job_merge_unless_a_trial_would_count_twice(job):
+    early, late, again = (job.db.with_name(name) for name in ("early.db", "late.db", "again.db"))
+    job.lock("a", "a")
+    slow = job.trial("a", 0, finished_at="2026-03-01T10:09:00Z")
+    job.trial("a", 1)
+    for db in (late, again):
+        termyard.import_job(job.folder, db=db)
+    shutil.rmtree(slow)  # As the job stood before that trial ended.
+    termyard.import_job(job.folder, db=early)
+    assert termyard.merge(again, db=late).set_aside == 2
+    with pytest.raises(termyard.InputError, match="a trial would count twice"):
+        termyard.merge(early, db=late)
+    assert [it.reward for it in termyard.episodes(db=late)] == [0, 1]
+
+
 def test_a_trial_that_harbor_ran_again_replaces_the_one_that_it_deleted(job):
     job.lock("a", "a")
     kept, failed = job.trial("a", 0), job.trial("a", None, "ApiError")
