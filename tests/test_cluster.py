@@ -321,6 +321,6 @@ def test_an_address_that_leads_nowhere_and_a_missing_ray_are_named(tmp_path, mon
         with pytest.raises(termyard.InputError, match="write the head's HOST:PORT"):
             termyard.resume(db=db, ray=address)
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(termyard.InputError, match=r"termyard\[ray\]"):
+    with pytest.raises(termyard.InputError, match="pip install ray"):
         termyard.run("builtin", db=db, ray="local")
     assert not db.exists()

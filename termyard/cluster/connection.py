@@ -7,13 +7,13 @@ import secrets
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
+from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import anyio
 import ray
-from ray._raylet import AuthenticationTokenLoader
 
 from termyard.cluster.address import AUTO, LOCAL
 from termyard.store.errors import InputError
@@ -58,7 +58,8 @@ def _session(address: str) -> Iterator[None]:
             stack.enter_context(_constant("ENABLE_RAY_CLUSTER", False))
         # Ray would take SIGTERM from whoever means to stop the run in good order.
         stack.enter_context(_constant("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
-        AuthenticationTokenLoader.instance().reset_cache()  # It may hold that of an earlier run's cluster.
+        # It may hold the token of an earlier run's cluster.
+        import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(ray.shutdown, wait_for_processes=True)
         try:
             ray.init(address, logging_level=logging.ERROR, **options)
