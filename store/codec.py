@@ -1,7 +1,7 @@
 """Events to stored bytes and back, and the hashes that chain them."""
 
-import hashlib
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,7 +22,9 @@ EVENT_TYPES: dict[str, type[Event]] = {
 UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {}
 """For a stored name and version, the step that rewrites a body as the next version."""
 
+_NAMES = {cls: name for name, cls in EVENT_TYPES.items()}
 _DECODERS = {name: msgspec.json.Decoder(cls) for name, cls in EVENT_TYPES.items()}
+_to_json = msgspec.json.Encoder().encode
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -41,27 +43,28 @@ class Row(NamedTuple):
 
 
 def type_name(event: Event) -> str:
-    return str(event.__struct_config__.tag)
+    return _NAMES[type(event)]
 
 
 def content_hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+    return sha256(data).hexdigest()
 
 
 def chain_hash(previous: str, row: tuple[Any, ...]) -> str:
     """Hash a row's columns up to its body, together with the hash of the row before it."""
-    return hashlib.sha256(msgspec.json.encode((previous, *row[:7])) + row[7].encode()).hexdigest()
+    head = _to_json((previous, row[0], row[1], row[2], row[3], row[4], row[5], row[6]))
+    return sha256(head + row[7].encode()).hexdigest()
 
 
 def encode(event: Event, keep: Callable[[bytes], str]) -> str:
     """Return the event's JSON body, giving large fields to `keep`, which returns their hash."""
-    body = msgspec.json.encode(event)
+    body = _to_json(event)
     if len(body) <= SPILL_BYTES:
         return body.decode()
     fields = _FIELDS.decode(body)
     large = [name for name, raw in fields.items() if len(raw) > SPILL_BYTES]
     blobs = {name: keep(bytes(fields.pop(name))) for name in large}
-    return msgspec.json.encode({**fields, "blobs": blobs} if blobs else fields).decode()
+    return _to_json({**fields, "blobs": blobs} if blobs else fields).decode()
 
 
 def decode(row: Row, blob: Callable[[str], bytes]) -> Event:

@@ -37,7 +37,7 @@ class Journal:
         """
         masked = self.secrets.mask_event(event)
         body = codec.encode(masked, self._spill)
-        seq, now = self.seq + 1, round((time.time() if at is None else at) * 1e6) / 1e6
+        seq, now = self.seq + 1, time.time() if at is None else round(float(at), 6)
         row = (self.id, seq, now, actor, codec.type_name(event), event.version, cause, body)
         digest = codec.chain_hash(self.hash, row)
         self._writer.add(row, digest, masked)

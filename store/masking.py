@@ -21,6 +21,8 @@ _NAMES = frozenset(
 _FREE_THROUGHOUT = (Tool, ToolCall, TestResult, RubricSet)
 """Despite what their fields are called."""
 _WRAPPABLE = 16
+_LINE_ENDS = b"\r\n"
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class Secrets:
@@ -49,7 +51,7 @@ class Secrets:
     def mask_event(self, event: E) -> E:
         try:
             # Unlike JSON, MessagePack holds text and bytes as they are, so one search covers every field.
-            if not self._may_be_in(msgspec.msgpack.encode(event)):
+            if not self._may_be_in(_pack(event)):
                 return event
         except (UnicodeEncodeError, OverflowError):
             pass
@@ -75,7 +77,7 @@ class Secrets:
 
     def _may_be_in(self, data: bytes) -> bool:
         """Far quicker than the pattern, and never wrong when it says no."""
-        find = _unbroken(data).find
+        find = data.translate(None, _LINE_ENDS).find
         for flat in self._flat:  # noqa: SIM110  This runs for every event, and `any` takes twice as long.
             if find(flat) >= 0:
                 return True
@@ -143,7 +145,7 @@ def _bytes(text: str) -> bytes:
 
 
 def _unbroken(data: bytes) -> bytes:
-    return data.translate(None, b"\r\n")
+    return data.translate(None, _LINE_ENDS)
 
 
 def _pattern(value: bytes) -> bytes:
