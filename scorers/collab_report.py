@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from termyard.scorers.collab.metrics import collab_figures, counted
+from termyard.scorers.collab.metrics import collab_figures, counted, is_clean
 from termyard.scorers.differences import Difference, difference
 from termyard.scorers.figures import Figure, figure, pass_rate, passed
 from termyard.scorers.intervals import Span, score_interval
@@ -86,10 +86,6 @@ def collab_report(results: Results, twin: Results | None, *, general: bool = Fal
         dimensions=branches(DIMENSIONS, found.dimensions),
         sub_dimensions=branches(SUB_DIMENSIONS, found.sub_dimensions),
     )
-
-
-def is_clean(episode: Episode, general: bool = False, faults: Sequence[str] = ("fail",)) -> bool:
-    return passed(episode) and all(it["verdict"] not in faults for it in counted(episode.checks, general))
 
 
 def _probes(results: Results, general: bool) -> Iterator[tuple[str, _Probe]]:

@@ -7,8 +7,14 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from termyard.scorers.caveats import setting_caveats, task_caveats
-from termyard.scorers.collab.metrics import CollabFigures, collab_figures, counted, probe_scores, s_collab
-from termyard.scorers.collab_report import is_clean
+from termyard.scorers.collab.metrics import (
+    CollabFigures,
+    collab_figures,
+    counted,
+    is_clean,
+    probe_scores,
+    s_collab,
+)
 from termyard.scorers.differences import Difference, Measure, difference
 from termyard.scorers.figures import pass_rate, passed
 from termyard.scorers.intervals import Span

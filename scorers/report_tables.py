@@ -5,7 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from termyard.scorers.collab_report import Branch, CollabReport
 from termyard.scorers.figures import Figure
 from termyard.scorers.report import GroupReport
-from termyard.scorers.tables import Section, dollars, number, number_span, percent, points, points_span, span
+from termyard.scorers.tables import (
+    Section,
+    agent_name,
+    dollars,
+    number,
+    number_span,
+    percent,
+    points,
+    points_span,
+    span,
+)
 
 _FIGURE = ["95% CI", "bounds", "tasks", "scored", "errored", "planned"]
 
@@ -20,7 +30,7 @@ class Board:
         self._modes = {group.mode for group in groups}
 
     def name(self, group: GroupReport, *, mode: bool = True) -> str:
-        name = " with ".join(filter(None, [group.harness, group.model]))
+        name = agent_name(group.harness, group.model)
         parts = [group.run] * (len(self.runs) > 1) + [group.mode] * (mode and len(self._modes) > 1)
         return f"{name} ({', '.join(parts)})" if parts else name
 

@@ -1,10 +1,10 @@
 """Scores a finished run again, a page of episodes at a time, so that memory stays flat."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
-import anyio
 import anyio.lowlevel
 import msgspec
 from msgspec import Struct
@@ -12,8 +12,8 @@ from msgspec import Struct
 from termyard.scorers.episode import EpisodeView
 from termyard.scorers.judge import Connect, Judge, JudgeSettings
 from termyard.scorers.scorer import Grading, GradingSettings, Scorer
+from termyard.scorers.workers import each
 from termyard.store.collab import RubricSet
-from termyard.store.errors import first_error
 from termyard.store.journal import Journal
 from termyard.store.log import Episode, Log, Run
 from termyard.store.scoring import ScoreRecorded
@@ -56,26 +56,17 @@ class Rescoring:
     async def scores(self, run: Run) -> AsyncIterator[Rescored]:
         """In the order of `Log.episodes`, each once it is on disk. Unfinished episodes are left out."""
         for page in self.log.pages(run, max(_PAGE, 4 * self.concurrency)):
-            results: dict[str, list[Rescored]] = {it.id: [] for it in page if it.status != "unfinished"}
-            waiting = (episode for episode in page if episode.id in results)
-            try:
-                async with anyio.create_task_group() as workers:
-                    for _ in range(self.concurrency):
-                        workers.start_soon(self._work, waiting, results)
-            except BaseExceptionGroup as group:
-                raise first_error(group) from None
+            finished = [episode for episode in page if episode.status != "unfinished"]
+            results = await each(finished, self._all_scores, self.concurrency)
             await self.journal.commit()
-            for own in results.values():
-                for result in own:
-                    yield result
+            for result in chain.from_iterable(results):
+                yield result
 
-    async def _work(self, waiting: Iterator[Episode], results: dict[str, list[Rescored]]) -> None:
-        for episode in waiting:
-            view = EpisodeView(self.log, episode)
-            for scorer in self.scorers:
-                if result := await self._score(episode, view, scorer):
-                    results[episode.id].append(result)
-            await anyio.lowlevel.checkpoint()  # A plain function never yields, and Ctrl-C must get through.
+    async def _all_scores(self, episode: Episode) -> list[Rescored]:
+        view = EpisodeView(self.log, episode)
+        results = [await self._score(episode, view, scorer) for scorer in self.scorers]
+        await anyio.lowlevel.checkpoint()  # A plain function never yields, and Ctrl-C must get through.
+        return [result for result in results if result]
 
     async def _score(self, episode: Episode, view: EpisodeView, scorer: Scorer) -> Rescored | None:
         before = self.log.scores(episode.id, scorer.name)[-1] if scorer.name in episode.scores else None

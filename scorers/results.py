@@ -5,6 +5,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from termyard.scorers.figures import Attempts, by_task
+from termyard.scorers.tables import agent_name
 from termyard.store.events import RunPlanned, TaskStored
 from termyard.store.log import Episode, Log, Run
 
@@ -17,7 +18,7 @@ class GroupName(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        return f"{' with '.join(filter(None, [self.harness, self.model]))} ({self.mode})"
+        return f"{agent_name(self.harness, self.model)} ({self.mode})"
 
 
 class Results(Struct, frozen=True):

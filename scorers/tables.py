@@ -1,6 +1,7 @@
 """Tables and numbers in words, the same in a terminal and on a page."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,18 @@ class Section:
 
 def harmless(text: str) -> str:
     return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def agent_name(harness: str, model: str | None) -> str:
+    return f"{harness} with {model}" if model else harness
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def percent(share: float | None) -> str | None:

@@ -205,9 +205,8 @@ class ScriptedUser:
         self._held_typed.clear()
         self._voice.sent(speech)
         self._state = machine.after(self._script, self._state, move)
-        armed = dict(
-            self._armed()
-        )  # A typed command may have met a trigger while the words were being found.
+        # A typed command may have met a trigger while the words were being found.
+        armed = dict(self._armed())
         self._state = replace(self._state, fired=tuple(name for name in fired_since if name in armed))
         said = ev.UserSaid(text, move.phase, move.slices, move.delivers)
         return self._journal.append("user", said, self._cause), text

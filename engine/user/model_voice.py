@@ -25,9 +25,8 @@ class ModelVoice:
     def __init__(self, interaction: Interaction, model: Model, fault: Callable[[str, str], None]) -> None:
         """`fault` is given each problem, and the text that was withheld for it."""
         self._script, self._stop_phrases = interaction.script, interaction.stop_phrases
-        if (
-            closing := self._script.closing
-        ):  # Some scripts end it with the marker, which is no part of the speech.
+        # Some scripts end the closing with the marker, which is no part of the speech.
+        if closing := self._script.closing:
             self._script = replace(
                 self._script, closing=Line(without_markers(closing.intent, self._stop_phrases))
             )
@@ -37,10 +36,8 @@ class ModelVoice:
         self._situation = self._reply = ""
 
     async def speak(self, options: Options, state: State) -> Speech | Sequence[str]:
-        self._situation, self._reply = (
-            brief.situation(self._script, options, state),
-            brief.clipped(state.reply),
-        )
+        self._situation = brief.situation(self._script, options, state)
+        self._reply = brief.clipped(state.reply)
         asked = [Message("user", self._situation)]
         for _ in range(ATTEMPTS):
             try:

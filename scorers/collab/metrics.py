@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from termyard.store.events import PASS
+from termyard.scorers.figures import passed
 from termyard.store.log import Episode
 from termyard.store.scoring import Check
 from termyard.store.taxonomy import DIMENSIONS, SCENARIOS, SUB_DIMENSIONS
@@ -44,11 +44,7 @@ def collab_figures(episodes: Sequence[Episode], *, general: bool = False) -> Col
     probes = [score for _, checks in graded for score in probe_scores(checks)]
     dimensions = _means(probes, DIMENSIONS)
     verdicts = Counter(check["verdict"] for _, checks in graded for check in checks)
-    clean = [
-        episode.reward >= PASS and all(check["verdict"] != "fail" for check in checks)
-        for episode, checks in graded
-        if episode.status == "scored" and episode.reward is not None
-    ]
+    rewarded = [episode for episode, _ in graded if episode.status == "scored" and episode.reward is not None]
     ungraded = len(current) - len(graded)
     weakened = sum("weakened" in check for _, checks in graded for check in checks)
     return CollabFigures(
@@ -63,12 +59,16 @@ def collab_figures(episodes: Sequence[Episode], *, general: bool = False) -> Col
         weakened=weakened,
         coverage=(verdicts["pass"] + verdicts["fail"]) / verdicts.total() if verdicts else None,
         partial=bool(verdicts["unscored"] or ungraded or weakened) or None in dimensions.values(),
-        clean_passes=_mean(clean),
+        clean_passes=_mean([is_clean(episode, general) for episode in rewarded]),
     )
 
 
 def counted(checks: Iterable[Check], general: bool = False) -> list[Check]:
     return [check for check in checks if general or check["scenario"] not in _GENERAL]
+
+
+def is_clean(episode: Episode, general: bool = False, faults: Sequence[str] = ("fail",)) -> bool:
+    return passed(episode) and all(it["verdict"] not in faults for it in counted(episode.checks, general))
 
 
 def probe_scores(checks: Iterable[Check]) -> ProbeScores:

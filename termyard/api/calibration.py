@@ -1,10 +1,8 @@
 """The operation that checks a judge against episodes whose verdicts are known."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-import anyio
 import msgspec
 from msgspec import Struct
 
@@ -19,8 +17,9 @@ from termyard.engine.tasks.load import discover
 from termyard.scorers.collab.calibration import Agreement, Judged, agreements, put_to
 from termyard.scorers.episode import EpisodeView
 from termyard.scorers.judge import Judge, JudgeSettings
+from termyard.scorers.workers import each
 from termyard.store.codec import content_hash
-from termyard.store.errors import InputError, first_error
+from termyard.store.errors import InputError
 from termyard.store.journal import Journal
 from termyard.store.log import Episode, Log
 from termyard.store.masking import Secrets
@@ -69,10 +68,8 @@ async def calibrate(
         )
     path = _own_log(Path(db))
     name = await _played(path, {"sandbox": sandbox, "image": image}, observer)
-    settings, budget = (
-        JudgeSettings(judge_model, votes, models.describe(judge_model)["options"]),
-        Budget(max_cost),
-    )
+    settings = JudgeSettings(judge_model, votes, models.describe(judge_model)["options"])
+    budget = Budget(max_cost)
     with Log(path) as log:
         run = log.run(name)
         episodes = [it for it in log.episodes(run) if it.status == "scored"]
@@ -114,23 +111,13 @@ async def _judged(
     budget: Budget,
     concurrency: int,
 ) -> list[Judged]:
-    found: dict[str, list[Judged]] = {it.id: [] for it in episodes}
-
     async def connect() -> tuple[Model, Journal]:
         journal = Journal(writer, Secrets(models.secrets))
         return models.bind(settings.model, "judge", journal, Allowance(None, Budget(None), budget)), journal
 
-    async def work(waiting: Iterator[Episode]) -> None:
-        for it in waiting:
-            judge = Judge(it.id, settings, log.judge_answers(it.id), connect, needs_account=True)
-            found[it.id] = await put_to(judge, EpisodeView(log, it), conducts.LABELS[it.harness])
+    async def grade(it: Episode) -> list[Judged]:
+        judge = Judge(it.id, settings, log.judge_answers(it.id), connect, needs_account=True)
+        return await put_to(judge, EpisodeView(log, it), conducts.LABELS[it.harness])
 
     async with models, open_writer(log.path) as writer:
-        waiting = iter(episodes)
-        try:
-            async with anyio.create_task_group() as workers:
-                for _ in range(min(concurrency, len(episodes))):
-                    workers.start_soon(work, waiting)
-        except BaseExceptionGroup as group:
-            raise first_error(group) from None
-    return [item for own in found.values() for item in own]
+        return [item for own in await each(episodes, grade, concurrency) for item in own]

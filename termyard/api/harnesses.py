@@ -10,10 +10,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from termyard.api.conducts import nearest_sandbox
 from termyard.api.options import RunOptions, StrPath
 from termyard.engine import plugins
 from termyard.engine.harness import Capabilities
-from termyard.engine.sandbox.backends import open_backends
 from termyard.engine.sandbox.base import HOST_IMAGE
 from termyard.store.errors import InputError
 
@@ -84,20 +84,13 @@ async def check_harness(
     kind = plugins.load_harness(harness, Path.cwd())
     if kind.capabilities.model == "unused":
         raise InputError(f"The harness {harness} uses no model, so the scripted model cannot drive it.")
-    if not image and sandbox != "docker" and (sandbox or await _namespaces_work()):
-        sandbox, image = "native", HOST_IMAGE
+    if not (sandbox or image):
+        where = await nearest_sandbox()
+    else:
+        where = RunOptions(sandbox=sandbox, image=image or (HOST_IMAGE if sandbox == "native" else None))
     with TemporaryDirectory(prefix="termyard-check-") as scratch:
         log = Path(db) if db else Path(scratch, "log.db")
-        return await run_suite(harness, kind, Path(scratch), log, RunOptions(sandbox=sandbox, image=image))
-
-
-async def _namespaces_work() -> bool:
-    async with open_backends() as backends:
-        try:
-            await backends.native()
-        except InputError:
-            return False
-    return True
+        return await run_suite(harness, kind, Path(scratch), log, where)
 
 
 def _summary(point: EntryPoint) -> HarnessSummary:

@@ -69,11 +69,12 @@ def tasks(
     from termyard.engine.tasks.load import discover
 
     found = discover(as_paths(tasks), include=include, exclude=exclude)
-    if found.broken and on_broken is None:
-        raise InputError("\n".join(message for _, message in found.broken))
-    for _, message in found.broken:
-        assert on_broken
-        on_broken(message)
+    messages = [message for _, message in found.broken]
+    if on_broken:
+        for message in messages:
+            on_broken(message)
+    elif messages:
+        raise InputError("\n".join(messages))
     return [
         TaskSummary(
             task.name,

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
-from termyard.api.options import DEFAULT_DB, StrPath
+from termyard.api.options import DEFAULT_DB, StrPath, as_paths
 from termyard.scorers.judge import JudgeSettings, JudgeUnavailable
 from termyard.scorers.plugins import load_scorer
 from termyard.scorers.rescoring import Rescored, Rescoring, last_grading
@@ -171,7 +170,7 @@ def _rubrics(
 ) -> tuple[dict[str, RubricSet], list[str]]:
     from termyard.engine.tasks.load import discover
 
-    paths = [fspath(path) for path in ([tasks] if isinstance(tasks, str | PathLike) else tasks)]
+    paths = as_paths(tasks)
     found = discover(paths)
     if found.broken:
         raise InputError("\n".join(message for _, message in found.broken))

@@ -5,6 +5,7 @@ from typing import Any
 from termyard.api import exchange
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json
+from termyard.scorers.tables import plural
 
 
 def export(as_json: bool, **options: Any) -> int:
@@ -12,7 +13,7 @@ def export(as_json: bool, **options: Any) -> int:
     if as_json:
         write_json(done)
     else:
-        write(f"Wrote {_some(done.episodes, 'episode')} to {options['out']}.")
+        write(f"Wrote {plural(done.episodes, 'episode')} to {options['out']}.")
     return OK
 
 
@@ -28,10 +29,6 @@ def import_(as_json: bool, **options: Any) -> int:
         write_json(done)
     else:
         rest = f"; {done.known} there already" * bool(done.known)
-        rest += f"; {_some(len(done.left_out), 'trial')} left out" * bool(done.left_out)
-        write(f"Run {done.run}: {_some(done.added, 'episode')} added{rest}.")
+        rest += f"; {plural(len(done.left_out), 'trial')} left out" * bool(done.left_out)
+        write(f"Run {done.run}: {plural(done.added, 'episode')} added{rest}.")
     return INCOMPLETE if done.left_out else OK
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,11 +1,11 @@
 """The commands that list what there is."""
 
-import time
 from typing import Any
 
 from termyard.api import reading
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import dollars, duration, say, write, write_json, write_table
+from termyard.scorers.tables import date
 
 SHORT_ID = 10
 
@@ -15,21 +15,19 @@ def runs(db: str, as_json: bool) -> int:
     if as_json:
         write_json(found)
     else:
-        write_table(
-            ["run", "started", "planned", "scored", "errored", "unfinished", "cost"],
+        rows = [
             [
-                [
-                    run.name,
-                    time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created)),
-                    run.planned,
-                    run.scored,
-                    run.errored,
-                    run.unfinished,
-                    dollars(run.cost_usd),
-                ]
-                for run in found
-            ],
-        )
+                it.name,
+                date(it.created),
+                it.planned,
+                it.scored,
+                it.errored,
+                it.unfinished,
+                dollars(it.cost_usd),
+            ]
+            for it in found
+        ]
+        write_table(["run", "started", "planned", "scored", "errored", "unfinished", "cost"], rows)
     return OK
 
 

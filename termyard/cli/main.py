@@ -48,19 +48,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"termyard: {error}")
         return BAD_INPUT
     except BrokenPipeError:  # As in `termyard events ID | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return OK
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # Or Python would try again as it exits.
+        _drop_output()
         print(f"termyard: {error.strerror}. Free some disk space, and try again.", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INCOMPLETE
     return code
+
+
+def _drop_output() -> None:
+    """Or Python would try to write it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _Version(argparse.Action):

@@ -12,12 +12,12 @@ from typing import IO, Any, TextIO
 import msgspec
 
 from termyard.api import scoring
+from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import OK
 from termyard.cli.output import say, shorten, write, write_table
 from termyard.scorers.rescoring import Rescored
 from termyard.store.scoring import Value
 
-_SHORT_ID = 10
 _MOST_LINES = 40
 """Of each kind of note. The JSON has every score."""
 
@@ -69,7 +69,7 @@ class _Notes:
         if self._counts[kind] <= _MOST_LINES:
             episode = result.episode
             write(
-                f"{kind}: {episode.id[:_SHORT_ID]} {episode.task} {result.score.scorer}: {text}", self.stream
+                f"{kind}: {episode.id[:SHORT_ID]} {episode.task} {result.score.scorer}: {text}", self.stream
             )
 
 

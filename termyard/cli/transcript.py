@@ -7,6 +7,7 @@ import msgspec
 from termyard.api import reading
 from termyard.cli.main import OK
 from termyard.cli.output import dollars, duration, harmless, shorten, write, write_json, write_table
+from termyard.scorers.tables import agent_name
 from termyard.store import events as ev
 from termyard.store.codec import type_name
 from termyard.store.scoring import Check
@@ -41,7 +42,7 @@ def show(episode: str, db: str, as_json: bool) -> int:
     if as_json:
         write_json(msgspec.to_builtins(about) | {"events": list(map(ev.Record.flat, records))})
         return OK
-    agent = " with ".join(filter(None, [about.harness, about.model]))
+    agent = agent_name(about.harness, about.model)
     write(f"Episode {about.id}: {about.task}, by {agent}, {about.mode}, attempt {about.attempt}")
     if about.parent:
         write(f"It starts from the recorded steps of {about.parent}.")

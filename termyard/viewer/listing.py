@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
+from termyard.scorers import figures
 from termyard.store import events as ev
 from termyard.store.errors import InputError
 from termyard.store.log import Episode, Log
@@ -93,7 +94,7 @@ def progress(log: Log, run: RunHead) -> dict[Outcome, int]:
 def outcome(episode: Episode) -> Outcome:
     if episode.status != "scored":
         return episode.status
-    return "passed" if (episode.reward or 0) >= ev.PASS else "failed"
+    return "passed" if figures.passed(episode) else "failed"
 
 
 def error_kinds(log: Log, run: RunHead) -> list[str]:

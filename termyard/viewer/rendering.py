@@ -1,6 +1,5 @@
 """The templates, and the addresses that they link to. Whatever a template prints is escaped."""
 
-import time
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -61,21 +60,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    words = (tables.dollars, tables.duration, tables.percent, tables.span, tables.points, tables.points_span)
-    about = (
-        story.excerpt,
-        story.ending,
-        listing.outcome,
-        standings.failed_items,
-        episode.fields,
-        compare.conclusion,
-    )
+    figures = (tables.number, tables.percent, tables.span, tables.points, tables.points_span, tables.dollars)
+    words = (tables.date, tables.duration, tables.plural, tables.shorten, compare.conclusion)
+    events = (type_name, story.excerpt, story.ending, episode.fields)
     environment.filters |= {
-        it.__name__: it for it in (*words, *about, tables.shorten, tables.number, type_name)
-    } | {
-        "date": lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
+        it.__name__: it for it in (*figures, *words, *events, listing.outcome, standings.failed_items)
+    }
+    environment.filters |= {
         "grouped": "{:,}".format,
-        "plural": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "price": lambda cost: f"${cost:,.10f}".rstrip("0").rstrip("."),
         "twice": lambda values: [(it, it) for it in values],
         "at": lambda share: f"{share * 100:.2f}%",

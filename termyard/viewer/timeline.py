@@ -45,11 +45,8 @@ def steps(records: Iterable[ev.Record], wanted: Container[int]) -> list[Step]:
     for record in records:
         found.append(step := Step(record, story.tell(event := record.event)))
         if isinstance(event, ev.ModelReplied) and event.role == "agent":
-            step.thought, step.calls, reply = (
-                event.message.content.strip(),
-                list(event.message.tool_calls),
-                step,
-            )
+            step.thought, step.calls = event.message.content.strip(), list(event.message.tool_calls)
+            reply = step
         elif reply:
             _follow_up(reply, event)
     shown: list[Step] = []

@@ -5,6 +5,10 @@ from typing import Any
 
 LATEST_RUN: dict[str, Any] = {"nargs": "?", "default": None, "metavar": "RUN", "help": "default: the latest"}
 EPISODE_ID: dict[str, Any] = {"metavar": "EPISODE", "help": "its id, or the start of it"}
+ENDPOINTS: dict[str, Any] = {"metavar": "FILE", "help": "a TOML file of further providers and prices"}
+SANDBOX: dict[str, Any] = {"type": str.lower, "choices": ["docker", "native"]}
+NETWORK: dict[str, Any] = {"type": str.lower, "choices": ["none", "host"]}
+TASK_FOLDERS: dict[str, Any] = {"dest": "folders", "action": "append", "metavar": "TASKS"}
 
 
 class Commands:

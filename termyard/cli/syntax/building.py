@@ -2,7 +2,7 @@
 
 import argparse
 
-from termyard.cli.syntax import Commands, add_task_options
+from termyard.cli.syntax import ENDPOINTS, NETWORK, SANDBOX, Commands, add_task_options
 
 _LOGS = "a recording, a folder of them, or a termyard log"
 _BASE_IMAGE = "what tasks start from (default: ubuntu:24.04; without Docker, host)"
@@ -55,16 +55,14 @@ def _declare_interactive(forge: Commands) -> None:
 def _add_forge_options(parser: argparse.ArgumentParser, image: str) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the tasks")
-    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add("--endpoints", **ENDPOINTS)
     add("--max-cost", type=float, metavar="USD", help="for all the work on this folder")
     add("--repairs", type=int, metavar="N", help="for each stage that repairs (default: 3)")
     add("-n", "--concurrency", type=int, metavar="N", help="items at once (default: 4)")
     add = parser.add_argument_group("sandbox").add_argument
-    add(
-        "--sandbox", type=str.lower, choices=["docker", "native"], help="default: docker if an engine answers"
-    )
+    add("--sandbox", **SANDBOX, help="default: docker if an engine answers")
     add("--image", metavar="NAME|host", help=image)
-    add("--network", type=str.lower, choices=["none", "host"], help="with host, work may use this machine's")
+    add("--network", **NETWORK, help="with host, work may use this machine's")
 
 
 def _add_agent_options(parser: argparse.ArgumentParser, max_steps: int) -> None:

@@ -1,6 +1,6 @@
 """The `harness` group of commands."""
 
-from termyard.cli.syntax import Commands
+from termyard.cli.syntax import SANDBOX, Commands
 
 
 def declare(commands: Commands) -> None:
@@ -11,6 +11,6 @@ def declare(commands: Commands) -> None:
     add("--out", metavar="DIR", help="default: ./NAME")
     add = group.add("harnesses.check", "try a harness against a scripted model", db=False).add_argument
     add("harness", metavar="HARNESS", help="NAME or FILE.py:CLASS, then any ,key=value")
-    add("--sandbox", type=str.lower, choices=["docker", "native"], help="default: native if it works")
+    add("--sandbox", **SANDBOX, help="default: native if it works")
     add("--image", metavar="NAME|host", help="default: host on native, python:3.12-slim on docker")
     add("--db", metavar="FILE", help="keep the episodes in this log")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from termyard.cli.syntax import LATEST_RUN, Commands
+from termyard.cli.syntax import ENDPOINTS, LATEST_RUN, SANDBOX, TASK_FOLDERS, Commands
 
 
 def declare(commands: Commands) -> None:
@@ -27,14 +27,8 @@ def _score(commands: Commands) -> None:
         action="store_true",
         help="call no model: use recorded replies, and name the missing ones",
     )
-    add(
-        "--tasks",
-        dest="folders",
-        action="append",
-        metavar="TASKS",
-        help="take the checklists from these tasks",
-    )
-    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add("--tasks", **TASK_FOLDERS, help="take the checklists from these tasks")
+    add("--endpoints", **ENDPOINTS)
     add(
         "--general",
         action=argparse.BooleanOptionalAction,
@@ -49,8 +43,8 @@ def _calibrate(commands: Commands) -> None:
     ).add_argument
     add("--judge-model", metavar="MODEL", required=True, help="provider/name")
     add("--votes", type=int, metavar="N", help="ask the judge N times, and take the majority")
-    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add("--endpoints", **ENDPOINTS)
     add("--max-cost", type=float, metavar="USD", help="start no call once this much is spent")
     add("-n", "--concurrency", type=int, metavar="N", help="episodes before the judge at once (default: 4)")
-    add("--sandbox", type=str.lower, choices=["docker", "native"], help="default: native, where it works")
+    add("--sandbox", **SANDBOX, help="default: native, where it works")
     add("--image", metavar="NAME|host", help="play the episodes in this image")
