@@ -137,17 +137,18 @@ class Ordeal:
 
 
 @pytest.mark.timeout(600 + 60 * KILLS)
-def test_no_kill_loses_or_doubles_an_episode_or_leaves_anything(yard, serve):
+@pytest.mark.parametrize("backend", ["native", "docker"] if KILLS else ["native"])
+def test_no_kill_loses_or_doubles_an_episode_or_leaves_anything(request, backend, serve):
+    yard = request.getfixturevalue(backend)
     # A command that ran twice in one sandbox, or not at all, would show in the reward.
     yard.task(
         test=passes_if("[ $(wc -l < lines) = 2 ]"), files={"interaction/script.json": json.dumps(SCRIPT)}
     )
     serve(play(APPEND, APPEND))
-    moments = MOMENTS if KILLS or yard.sandbox == "native" else ("mid-run",)
-    wanted, kills = KILLS or len(moments), Counter()
+    wanted, kills = KILLS or len(MOMENTS), Counter()
     for number in count():
         ordeal = Ordeal(yard, number)
-        for moment in moments:
+        for moment in MOMENTS:
             if kills.total() < wanted:
                 kills[moment] += ordeal.kill_at(moment)
         ordeal.finish()
