@@ -12,6 +12,8 @@ from termyard.store.events import PASS
 from termyard.store.log import Episode
 
 NOTHING_SCORED = "no episode has a score"
+LARGEST = 1e100
+"""Sums and squares of larger numbers can overflow, so those enter no mean."""
 _GRADER = "collab"
 """The built-in scorer. The mean of its values would pass for S_collab, and is not."""
 
@@ -115,7 +117,13 @@ def plug_in_scores(tasks: Collection[Attempts]) -> dict[str, Figure]:
         return mean_of(tasks, lambda episode: scores[episode.id].get(name))
 
     names = {name for own in scores.values() for name in own}
-    return {name: mean(name) for name in sorted(names) if not any(it.startswith(f"{name}.") for it in names)}
+    means = {name: mean(name) for name in sorted(names)}
+    # An episode that a scorer of several numbers left unscored stands under the bare name.
+    return {
+        name: found
+        for name, found in means.items()
+        if found.scored or not any(it.startswith(f"{name}.") for it in names)
+    }
 
 
 def mean_of(tasks: Collection[Attempts], measure: Callable[[Episode], object]) -> Figure:
@@ -182,4 +190,4 @@ def _flat(scores: Mapping[str, object]) -> dict[str, object]:
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, int | float) and abs(value) <= LARGEST

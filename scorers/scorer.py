@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from termyard.engine.errors import RunStopped
 from termyard.scorers.episode import EpisodeView
+from termyard.scorers.figures import LARGEST
 from termyard.scorers.judge import Judge, JudgeSettings, JudgeUnavailable
 from termyard.store.collab import RubricSet
 from termyard.store.errors import LogError, TermyardError
@@ -99,4 +100,6 @@ def _number(value: object, name: str) -> int | float:
         raise ValueError(f"{name} is a {type(value).__name__}; return a number, a dict of numbers, or None")
     if not math.isfinite(number := float(value)):
         raise ValueError(f"{name} is {number}; return None where there is no score")
+    if abs(number) > LARGEST:
+        raise ValueError(f"{name} is {number:g}; return a number within {LARGEST:g} of 0")
     return int(number) if isinstance(value, Integral) and abs(number) < _EXACT_INTEGERS else number

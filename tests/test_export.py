@@ -219,6 +219,23 @@ def test_no_log_folder_or_pipe_is_written_over(yard, tmp_path):
     assert yard.db.read_bytes() == (tmp_path / "another.db").read_bytes() == before
 
 
+@pytest.mark.parametrize("out", ["", "-", "/dev/stdout", "/dev/fd/1", "new/"])
+def test_an_out_that_names_no_file_is_refused(yard, tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(termyard.InputError, match="--out"):
+        export(format="csv", out=out, db=yard.db)
+    assert not os.listdir(tmp_path)
+
+
+def test_out_may_start_at_home_and_need_not_be_utf_8(yard, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    name = os.fsdecode(b"caf\xe9.csv")
+    assert main(["export", "--format", "csv", f"--out=~/{name}", "--json", "--db", str(yard.db)]) == 0
+    assert json.loads(capsys.readouterr().out)["files"] == [str(tmp_path / name)]
+    assert os.listdir(tmp_path) == [name]
+
+
 def test_an_export_that_fails_leaves_the_earlier_file_and_nothing_else(yard, tmp_path, monkeypatch):
     (tmp_path / "out").write_text("earlier")
     monkeypatch.setitem(sys.modules, "pyarrow", None)

@@ -106,6 +106,12 @@ def job(tmp_path):
     return Job(tmp_path)
 
 
+def test_an_overlong_name_is_refused(job):
+    job.trial("a")
+    with pytest.raises(termyard.InputError, match="up to 200"):
+        job.load(name="x" * 201)
+
+
 def test_rewards_and_errors_are_harbors_and_an_error_is_never_a_zero(job):
     overridden = {"exception_type": "AgentTimeoutError", "policy": {"has_valid_reward": False}}
     cases = {

@@ -126,6 +126,18 @@ def test_plug_in_scores_are_averaged_by_task_and_unscored_is_not_zero(db):
     assert scores["parts.x"].reason == "one task gives no interval"
 
 
+def test_a_score_is_shown_although_its_key_begins_another(db):
+    scores = only(db, {"a": [Try(1, scores={"tests": {"passed": 3, "passed.strictly": 2}})]}).scores
+    assert {name: it.value for name, it in scores.items()} == {"tests.passed": 3, "tests.passed.strictly": 2}
+
+
+def test_a_number_too_large_to_add_up_enters_no_mean(db):
+    huge = [Try(1e308, scores={"size": 1e308})]
+    group = only(db, {"a": huge, "b": huge, "c": [Try(2, scores={"size": 4})]})
+    size = group.scores["size"]
+    assert (group.pass_rate, group.mean_reward, size.value, size.scored) == (1, 2, 4, 1)
+
+
 def test_rewards_beyond_the_usual_scale_get_no_bounds(db):
     group = only(db, {"a": [Try(70)], "b": [Try(-10)], "c": [Try()]})
     assert (group.mean_reward, group.mean_reward_bounds, group.pass_rate) == (30, None, 0.5)

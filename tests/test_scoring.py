@@ -1,5 +1,6 @@
 """Scoring a run again, and the verdicts that the log shows as current."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -26,6 +27,7 @@ from test_grading_stage import (
 )
 
 import termyard
+from termyard.cli.main import main
 from termyard.store import collab
 from termyard.store import events as ev
 from termyard.store.collab import HardCheck, Rule
@@ -106,13 +108,31 @@ def test_a_scorer_that_raises_leaves_that_episode_unscored_and_the_rest_go_on(st
 
 
 @pytest.mark.parametrize(
-    "junk", ["7", [1], float("nan"), {"a": "b"}, {1: 1}, {"a": float("inf")}, 10**400, None]
+    "junk", ["7", [1], float("nan"), {"a": "b"}, {1: 1}, {"a": float("inf")}, 10**400, 1e308, None]
 )
 def test_junk_is_no_score(stage, junk):
     results = []
     stage.write(play([])).score(scorers=lambda episode: junk, on_score=results.append)
     assert [(it.score.value, bool(it.score.reason)) for it in results] == [(None, True)]
     assert termyard.check(db=stage.db).ok
+
+
+def test_json_scores_spell_out_control_characters(stage, monkeypatch, capsys):
+    source = "import termyard\ndef loud(episode): return termyard.Score(1, '\\x9b2J\\u202e')"
+    monkeypatch.chdir(write_files(stage.folder, {"loud.py": source}))
+    stage.write(play([]))
+    assert main(["score", "--scorer", "loud.py:loud", "--json", "--db", str(stage.db)]) == 0
+    printed = capsys.readouterr().out
+    assert printed.isascii()
+    assert json.loads(printed)["scores"][0]["reason"] == "\x9b2J\u202e"
+
+
+def test_no_more_workers_start_than_there_are_episodes(stage):
+    def workers(episode):
+        return len(asyncio.all_tasks())
+
+    stage.write(play([])).score(scorers=workers, concurrency=1000)
+    assert stage.episodes()[0].scores["workers"] < 10
 
 
 def test_every_version_of_a_score_is_kept_once_and_the_change_is_printed(stage):

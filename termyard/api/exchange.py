@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib.metadata import version
+from os import fspath
 from pathlib import Path
 from typing import BinaryIO, Literal, get_args
 
@@ -11,7 +12,7 @@ from msgspec import Struct
 
 from termyard.api.options import DEFAULT_DB, StrPath
 from termyard.exchange import cast, importing, tables
-from termyard.exchange.output import file_name, whole_file
+from termyard.exchange.output import file_name, target, whole_file
 from termyard.exchange.to_atif import trajectory
 from termyard.store import schema
 from termyard.store.errors import InputError
@@ -44,16 +45,17 @@ def export(
     `events` adds each episode's events to `jsonl`.
     """
     _check(format, run, episode, events=events)
+    file_each = format in _SUFFIXES and episode is None
+    path = target(fspath(out), folder=file_each)
     # One snapshot, so that a run which goes on is written as it was at one moment.
     with Log(Path(db)) as log, schema.transaction(log.db, "DEFERRED"):
         one = None if episode is None else log.episode(episode)
         found = log.run(run) if one is None else _run_of(log, one)
         pages: tables.Pages = partial(log.pages, found, _PAGE) if one is None else lambda: [[one]]
-        target = Path(out).resolve()
-        if format in _SUFFIXES and one is None:
-            files = [str(_write_own(log, format, target, it)) for page in pages() for it in page]
+        if file_each:
+            files = [str(_write_own(log, format, path, it)) for page in pages() for it in page]
             return Exported(format, len(files), files)
-        with whole_file(target, log.path) as file:
+        with whole_file(path, log.path) as file:
             if format == "html":
                 from termyard.viewer.static_report import render
 
@@ -64,7 +66,7 @@ def export(
                 (tables.write_csv if format == "csv" else tables.write_parquet)(file, found.name, pages)
             elif one:
                 file.write(_document(log, format, one))
-        return Exported(format, sum(map(len, pages())), [str(target)])
+        return Exported(format, sum(map(len, pages())), [str(path)])
 
 
 async def import_job(

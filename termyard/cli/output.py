@@ -1,6 +1,7 @@
 """Printing. Whatever an agent or a task wrote is untrusted, so no control character of theirs gets through."""
 
 import io
+import json
 import shutil
 import sys
 from collections.abc import Sequence
@@ -29,10 +30,17 @@ def say(text: str = "") -> None:
 
 
 def write_json(value: object) -> None:
-    """JSON lets some control characters stand as they are, and this too may go to a terminal."""
-    document = msgspec.json.format(msgspec.json.encode(value)).decode()
     sys.stdout.flush()
-    sys.stdout.buffer.write(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", document).encode() + b"\n")
+    sys.stdout.buffer.write(json_bytes(value, indent=2) + b"\n")
+
+
+def json_bytes(value: object, indent: int = -1) -> bytes:
+    """Compact by default. JSON lets some control characters stand, and this too may go to a terminal."""
+    try:
+        document = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    except UnicodeEncodeError:  # A path's bytes need not be UTF-8.
+        document = json.dumps(msgspec.to_builtins(value))
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", document).encode()
 
 
 def write_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from termyard.api import scoring
 from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import OK
-from termyard.cli.output import say, shorten, write, write_table
+from termyard.cli.output import json_bytes, say, shorten, write, write_table
 from termyard.scorers.rescoring import Rescored
 from termyard.store.scoring import Value
 
@@ -30,7 +30,7 @@ def score(as_json: bool, folders: Sequence[str] = (), **options: Any) -> int:
         def on_score(result: Rescored) -> None:
             notes.add(result)
             if as_json:
-                rows.write(b"," * bool(rows.tell()) + b"\n  " + msgspec.json.encode(_row(result)))
+                rows.write(b"," * bool(rows.tell()) + b"\n  " + json_bytes(_row(result)))
 
         with redirect_stdout(sys.stderr):  # What a scorer prints must not get into the result.
             result = asyncio.run(scoring.score(tasks=folders, on_score=on_score, **options))
@@ -87,7 +87,7 @@ def _write_summary(result: scoring.ScoreResult) -> None:
 
 def _write_document(run: str, rows: IO[bytes]) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(b'{"run": %s, "scores": [' % msgspec.json.encode(run))
+    sys.stdout.buffer.write(b'{"run": %s, "scores": [' % json_bytes(run))
     rows.seek(0)
     shutil.copyfileobj(rows, sys.stdout.buffer)
     sys.stdout.buffer.write(b"\n]}\n")

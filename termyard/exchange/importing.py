@@ -20,6 +20,8 @@ from termyard.store.log import Episode, Log, Run
 from termyard.store.merge import run_id
 from termyard.store.writer import Writer, open_writer
 
+_NAME_CHARS = 200
+
 
 class Imported(Struct, frozen=True):
     run: str
@@ -47,8 +49,10 @@ def _name(log: Log, job: Job, run: Run | None, wanted: str | None) -> str:
             job.warnings.append(f"this job is the run {run.name!r} already, and keeps that name")
         return run.name
     name = job.folder.name if wanted is None else wanted
-    if not name.strip() or not name.isprintable():
-        raise InputError(f"{name!r} cannot be a run's name. Give a printable one with --name.")
+    if not name.strip() or not name.isprintable() or len(name) > _NAME_CHARS:
+        raise InputError(
+            f"{name!r} cannot be a run's name. Give one of up to {_NAME_CHARS} printable characters with --name."
+        )
     if name in log.run_names():
         raise InputError(f"{log.path} holds another run named {name!r}. Give this one a name with --name.")
     return name

@@ -13,6 +13,17 @@ from termyard.store.journal import new_id
 from termyard.store.log import Episode
 
 _SQLITE = b"SQLite format 3\0"
+# After `>> FILE`, these are links to that file, which would then be replaced.
+_STREAM = re.compile(r"/dev/(?:std(?:in|out|err)|fd/\d+)|/proc/[^/]+/fd/\d+")
+
+
+def target(out: str, *, folder: bool) -> Path:
+    """Where an export goes. Of `out` as it was typed, since a `Path` forgets a final slash."""
+    if out in ("", "-") or _STREAM.fullmatch(os.path.abspath(out)):
+        raise InputError(f"--out {out!r}: an export goes to a file or a folder, never a stream. Name one.")
+    if out.endswith("/") and not folder:
+        raise InputError(f"{out} is a folder, and this export is one file. Name it with --out.")
+    return Path(os.path.realpath(os.path.expanduser(out)))
 
 
 @contextmanager
