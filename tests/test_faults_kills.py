@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from fault_rigs import ended
+from fault_rigs import PIPES, ended
 from support import docker_cli, passes_if, processes_with, wait_until
 
 import termyard
@@ -156,3 +157,16 @@ def test_no_kill_loses_or_doubles_an_episode_or_leaves_anything(request, backend
             break
     print(f"{kills.total()} kills in {number + 1} runs: {dict(kills)}")
     assert kills["mid-run"] or wanted < 3
+
+
+def test_a_killed_engines_temporary_folders_are_swept_and_a_live_ones_are_not(native):
+    script = (
+        "from termyard.engine.sandbox import owner; it = owner.temporary_folder(); print(it.name); input()"
+    )
+    with subprocess.Popen([sys.executable, "-uc", script], **PIPES) as engine:
+        folder = Path(engine.stdout.readline().strip())
+        termyard.clean()
+        assert folder.exists()
+        engine.kill()
+    termyard.clean()
+    assert not folder.exists()

@@ -2,8 +2,12 @@
 
 import hashlib
 import os
+import shutil
 import socket
+import tempfile
 from pathlib import Path
+
+_PREFIX = "termyard-"
 
 
 def cache_folder() -> Path:
@@ -16,10 +20,22 @@ def this_engine() -> str:
     return f"{_place()}-{os.getpid()}-{_birth(os.getpid())}"
 
 
+def temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    """For a socket, whose path must be short. `sweep_folders` finds it after a kill."""
+    return tempfile.TemporaryDirectory(prefix=f"{_PREFIX}{this_engine()}-")
+
+
+def sweep_folders() -> None:
+    """Remove killed engines' temporary folders, and their copies of tasks."""
+    for folder in (*Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"), *cache_folder().glob("tasks/*")):
+        if is_gone(folder.name.removeprefix(_PREFIX)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 def is_gone(mark: str) -> bool:
     """True only if the marked engine ran here and has ended. Of one that ran elsewhere we know nothing."""
     match mark.split("-"):
-        case [place, pid, birth, *_] if place == _place() and pid.isdigit():
+        case [place, pid, birth, *_] if place == _place() and pid.isdecimal() and len(pid) < 10:
             return _birth(int(pid)) != birth
     return False
 

@@ -1,7 +1,6 @@
 """What all adapters share. The gateway sees every reply before the CLI does, so that is where the user cuts in."""
 
 import json
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +13,7 @@ from termyard.engine.episode.site import Site, Workplace
 from termyard.engine.errors import EpisodeError, Interrupted, Refused
 from termyard.engine.harness import Capabilities, CommandResult, Context, Reply
 from termyard.engine.models.provider import Request
+from termyard.engine.sandbox import owner
 from termyard.engine.sandbox.base import OWN_FOLDER
 from termyard.harnesses.cli.commands import CommandLog
 from termyard.harnesses.cli.link import HOME, RUNTIME, Child, CliFailed, Link
@@ -117,7 +117,7 @@ class CliHarness(ABC):
         self.site, self._in_turn, self._cut = site, anyio.Event(), anyio.Event()
         self._withheld: list[str] = []
         tape, mounts = site.tape, {RUNTIME: OwnPython().folder}
-        with tempfile.TemporaryDirectory(prefix="termyard-") as folder:
+        with owner.temporary_folder() as folder:
             self._socket = Path(folder, "gateway")
             self._gateway = Gateway(
                 self._socket,

@@ -96,9 +96,7 @@ class DockerBackend:
             await _delete(container)
 
     async def sweep(self, *, images: bool = False) -> int:
-        for copy in owner.cache_folder().glob("tasks/*"):
-            if owner.is_gone(copy.name):
-                shutil.rmtree(copy, ignore_errors=True)
+        owner.sweep_folders()
         with sandbox_errors():
             count = await self._remove_labelled(OWNER_LABEL, only_orphans=True)
             built = (

@@ -160,6 +160,7 @@ class NativeBackend:
 
     async def sweep(self, *, images: bool = False) -> int:
         self.cgroups.sweep()
+        owner.sweep_folders()
         cache = owner.cache_folder()
         found = [*cache.glob("sandboxes/*"), *cache.glob("images*/partial-*")]
         stale = [path for path in found if owner.is_gone(path.name.removeprefix("partial-"))]

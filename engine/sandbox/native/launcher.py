@@ -33,7 +33,8 @@ def main(descriptor: int, scratch: str | None = None) -> NoReturn:
         linux.deny_shared_calls()
         linux.drop_capabilities(set(range(64)) - linux.CONTAINER_CAPS - linux.SLIRP_CAPS)
     except OSError as error:
-        engine.send(str(error.strerror).encode())
+        with suppress(ConnectionError):  # The engine was killed meanwhile.
+            engine.send(str(error.strerror).encode())
         os._exit(1)
     if os.fork():
         engine.close()
