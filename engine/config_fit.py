@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -21,6 +22,8 @@ _WANTED: dict[type[types.Type], str] = {
     types.DictType: "a table",
     **dict.fromkeys(_LISTS, "a list"),
 }
+_UNDECODED = re.compile("[\ud800-\udfff]")
+"""What Python makes of an argument's bytes that are not UTF-8. A path may hold them, and a name may not."""
 _describe = cache(types.type_info)
 
 
@@ -162,6 +165,8 @@ class _Fitter:
             raise self._error(key, "is empty. Give it a value.")
         elif isinstance(kind, types.StrType) and "\0" in value:
             raise self._error(key, "holds a NUL character. Remove it.")
+        elif isinstance(kind, types.StrType) and kind.min_length and _UNDECODED.search(value):
+            raise self._error(key, "holds bytes that are not UTF-8. Write it in UTF-8.")
 
     @staticmethod
     def _has_tag(table: dict[Any, Any], kind: types.StructType) -> bool:

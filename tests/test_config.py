@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec import Meta, Struct
 
 from termyard.engine.config import MAX_BYTES, convert, read_text, read_toml, read_yaml
+from termyard.engine.run.settings import make_settings
 from termyard.store.errors import InputError
 
 
@@ -182,3 +183,8 @@ def test_any_bytes_give_a_document_or_a_message(data: bytes) -> None:
 def test_any_document_gives_settings_or_a_message(raw: object) -> None:
     with contextlib.suppress(InputError):
         assert isinstance(convert(raw, Settings, "f", warnings=[]), Settings)
+
+
+def test_a_name_that_is_not_utf_8_is_refused():
+    with pytest.raises(InputError, match="name holds bytes that are not UTF-8"):
+        make_settings({"name": "caf\udce9"})
