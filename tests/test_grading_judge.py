@@ -28,7 +28,7 @@ from termyard.engine.episode.allowance import Allowance, Budget
 from termyard.engine.models.pool import Models
 from termyard.scorers.collab.transcript import Entry, render
 from termyard.scorers.collab.voting import TRANSCRIPT_CHARS, TRIES
-from termyard.scorers.scoring import Grader
+from termyard.scorers.grader import Grader
 from termyard.store import collab
 from termyard.store import events as ev
 from termyard.store.log import Log

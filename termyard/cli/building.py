@@ -10,7 +10,7 @@ from termyard.api.interactive import forge_interactive
 from termyard.api.skills import forge_skills
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import dollars, say, shorten, write, write_json, write_table
-from termyard.cli.running import interruptible
+from termyard.cli.signals import interruptible
 from termyard.forge.stages.funnel import Fate, Funnel
 
 

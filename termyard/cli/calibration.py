@@ -9,8 +9,8 @@ from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import write, write_json
 from termyard.cli.progress import Display
-from termyard.cli.running import interruptible
 from termyard.cli.sections import write_sections
+from termyard.cli.signals import interruptible
 from termyard.scorers.collab.calibration import KnownBy
 from termyard.scorers.tables import Section, dollars, percent, shorten, span
 from termyard.store.taxonomy import DIMENSIONS

@@ -5,6 +5,7 @@ from typing import Any
 from termyard.api import exchange
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json
+from termyard.cli.signals import interruptible
 from termyard.scorers.tables import plural
 
 
@@ -18,8 +19,6 @@ def export(as_json: bool, **options: Any) -> int:
 
 
 def import_(as_json: bool, **options: Any) -> int:
-    from termyard.cli.running import interruptible
-
     done = interruptible(exchange.import_job(**options))
     for warning in done.warnings:
         say(f"warning: {warning}")

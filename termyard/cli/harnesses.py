@@ -7,6 +7,7 @@ from termyard.api import harnesses
 from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json, write_table
+from termyard.cli.signals import interruptible
 
 
 def list_(as_json: bool) -> int:
@@ -38,8 +39,6 @@ def new(as_json: bool, name: str, out: str | None = None) -> int:
 
 
 def check(as_json: bool, harness: str, **options: Any) -> int:
-    from termyard.cli.running import interruptible
-
     say(f"Checking {harness} against a scripted model. No provider is called.")
     found = interruptible(harnesses.check_harness(harness, **options))
     failed = [it for it in found if it.verdict == "fail"]

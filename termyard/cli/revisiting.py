@@ -11,7 +11,7 @@ from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import dollars, write, write_json, write_table
 from termyard.cli.progress import Display
-from termyard.cli.running import interruptible
+from termyard.cli.signals import interruptible
 from termyard.store.log import Episode
 from termyard.viewer.story import difference as describe
 

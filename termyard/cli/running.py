@@ -2,13 +2,9 @@
 
 import asyncio
 import shlex
-import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import redirect_stdout
-from typing import Any, TypeVar
-
-import anyio
+from typing import Any
 
 from termyard.api import machine, reading, running
 from termyard.api.options import DEFAULT_DB, RunResult
@@ -17,8 +13,7 @@ from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json, write_table
 from termyard.cli.progress import Display, sandbox_of
-
-T = TypeVar("T")
+from termyard.cli.signals import interruptible
 
 
 def demo(db: str, as_json: bool) -> int:
@@ -101,35 +96,6 @@ def _play(
     elif result.run.scored < result.run.planned:
         say(f"Shard {result.shard} is complete. `termyard merge` joins its log with those of the others.")
     return OK if result.complete else INCOMPLETE
-
-
-def interruptible(work: Awaitable[T]) -> T:
-    """The first signal stops the work in good order. A second one ends the process, and `resume` tidies up."""
-    with redirect_stdout(sys.stderr):  # What a harness prints must not get into the result.
-        done = asyncio.run(_until_signal(work))
-    if not done:
-        say("Interrupted.")
-        raise KeyboardInterrupt
-    return done[0]
-
-
-async def _until_signal(work: Awaitable[T]) -> list[T]:
-    loop = asyncio.get_running_loop()
-    numbers = [it for it in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(it) != signal.SIG_IGN] + [
-        signal.SIGINT
-    ]
-
-    def stop() -> None:
-        scope.cancel()
-        for number in numbers:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
-
-    with anyio.CancelScope() as scope:
-        for number in numbers:
-            loop.add_signal_handler(number, stop)
-        return [await work]
-    return []
 
 
 def _resume_command(run: str, db: str, options: dict[str, Any]) -> str:

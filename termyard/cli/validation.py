@@ -9,7 +9,7 @@ from termyard.api import validation
 from termyard.cli.listing import SHORT_ID
 from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json
-from termyard.cli.running import interruptible
+from termyard.cli.signals import interruptible
 from termyard.forge.validation.trials import trial_log
 from termyard.forge.validation.verdict import Validation
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from termyard.cli.syntax import LATEST_RUN, Commands, add_task_options
+from termyard.cli.syntax import ENDPOINTS, LATEST_RUN, NETWORK, SANDBOX, Commands, add_task_options
 
 
 def declare(commands: Commands) -> None:
@@ -32,7 +32,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("-k", "--attempts", type=int, metavar="N", help="at each task (default: 1)")
     add("--name", metavar="RUN", help="default: the date and time")
     add("-c", "--config", metavar="FILE", help="a TOML file of these options; flags win")
-    add("--endpoints", metavar="FILE", help="a TOML file of further providers and prices")
+    add("--endpoints", **ENDPOINTS)
     add("--max-tasks", type=int, metavar="N", help="only the first N tasks")
     add("--skip-invalid", action="store_true", help="name broken tasks and run the rest")
     add("--dry-run", action="store_true", help="check everything and show the plan")
@@ -47,11 +47,9 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--judge-model", metavar="MODEL", help="grades the items that code cannot decide")
     add("--votes", type=int, metavar="N", help="ask the judge N times (default: 1)")
     add = parser.add_argument_group("sandbox").add_argument
-    add(
-        "--sandbox", type=str.lower, choices=["docker", "native"], help="default: docker if an engine answers"
-    )
+    add("--sandbox", **SANDBOX, help="default: docker if an engine answers")
     add("--image", metavar="NAME|host", help="use this image for every task")
-    add("--network", type=str.lower, choices=["none", "host"], help="override the tasks' network policy")
+    add("--network", **NETWORK, help="override the tasks' network policy")
     add("--env", action="append", metavar="NAME[=VALUE]", help="pass a variable in; the log masks its value")
     add = parser.add_argument_group("limits for each episode").add_argument
     add("--agent-timeout", type=float, metavar="S", help="override the tasks' limit on the agent's time")
