@@ -104,7 +104,7 @@ def named_errors(path: Path) -> Iterator[None]:
         raise LogError(f"{path} is damaged. Restore it from a copy.") from error
     except sqlite3.Error as error:
         mends = {
-            sqlite3.SQLITE_NOTADB: "It is not a termyard log; name another file with --db.",
+            sqlite3.SQLITE_NOTADB: "It is not a termyard log; name another file.",
             sqlite3.SQLITE_CORRUPT: "Restore it from a copy, or try `sqlite3 FILE .recover`.",
             sqlite3.SQLITE_FULL: "Free some disk space, then run `termyard resume`.",
             sqlite3.SQLITE_IOERR: "Free some disk space if it is short, or check the disk.",
@@ -214,12 +214,10 @@ def _lacks_pages(db: sqlite3.Connection, path: Path, wal: Path) -> bool:
 def _format_of(path: Path) -> int:
     """The file's format version, or 0 if it is empty."""
     if not path.is_file():
-        raise LogError(f"{path} is not a file. Name the log's file with --db.")
-    foreign = LogError(
-        f"{path} is another program's database, not a termyard log. Name another file with --db."
-    )
+        raise LogError(f"{path} is not a file. Name the log's file.")
+    foreign = LogError(f"{path} is another program's database, not a termyard log. Name another file.")
     if (size := path.stat().st_size) == 1:  # SQLite takes that for an empty database.
-        raise LogError(f"{path} is not a termyard log. Name another file with --db.")
+        raise LogError(f"{path} is not a termyard log. Name another file.")
     if _has_journal(path) and size and _is_plainly_foreign(path):
         raise foreign
     wal = Path(f"{path.resolve()}-wal")

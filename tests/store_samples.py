@@ -1,11 +1,13 @@
 """Events and small logs for the store's tests."""
 
 import asyncio
+from collections import defaultdict
 from functools import cache
 
 from hypothesis import strategies as st
 from msgspec import inspect
 
+from termyard.engine.models.history import Threads
 from termyard.store import codec
 from termyard.store import events as ev
 from termyard.store.journal import Journal
@@ -65,3 +67,14 @@ def _values(kind, text):
         inspect.NoneType: st.none(),
         inspect.AnyType: st.integers() | st.lists(text, max_size=2) | st.dictionaries(text, text, max_size=2),
     }[type(kind)]
+
+
+def full_requests(records):
+    """Each `model.requested` record of one stream, with the whole request that it stands for."""
+    roles = defaultdict(Threads)
+    for record in records:
+        match record.event:
+            case ev.ModelRequested() as event:
+                yield record, roles[event.role].requested(record.seq, event, record.cause)
+            case ev.ModelReplied() as event:
+                roles[event.role].replied(record.cause, event)

@@ -11,10 +11,10 @@ import aiohttp
 import anyio
 import msgspec
 import pytest
+from store_samples import full_requests
 
 from termyard.engine.episode.allowance import Allowance, Budget
 from termyard.engine.errors import ContextOverflow, Interrupted, RunStopped
-from termyard.engine.models.history import full_requests
 from termyard.engine.models.pool import Models
 from termyard.harnesses.gateway import gateway as gateway_module
 from termyard.harnesses.gateway.gateway import Gateway

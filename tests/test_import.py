@@ -9,11 +9,11 @@ from itertools import count
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from store_samples import full_requests
 from support import of_type, write_files
 
 import termyard
 from termyard.cli.main import main
-from termyard.engine.models.history import full_requests
 from termyard.exchange import atif, from_atif, harbor_job
 from termyard.store import events as ev
 

@@ -15,11 +15,11 @@ from unittest.mock import Mock
 
 import anyio
 import pytest
+from store_samples import full_requests
 
 from termyard.engine.errors import ContextOverflow, EpisodeError
 from termyard.engine.harness import Model
 from termyard.engine.models import recorded
-from termyard.engine.models.history import full_requests
 from termyard.engine.models.pool import Models
 from termyard.store import events as ev
 from termyard.store.events import Message, Tool, ToolCall, Usage

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from store_samples import full_requests
 
 from termyard.engine.models.faults import Fault, http_fault
 from termyard.engine.models.gate import Gate
-from termyard.engine.models.history import History, Threads, full_requests
+from termyard.engine.models.history import History, Threads
 from termyard.engine.models.pool import Models
 from termyard.engine.models.provider import Request
 from termyard.engine.models.retries import LONGEST_RETRY_AFTER_SEC, Retries

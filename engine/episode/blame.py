@@ -9,7 +9,7 @@ from termyard.engine.episode.health import Health
 from termyard.engine.errors import EpisodeError, Forfeit, SandboxError
 from termyard.engine.files import File, is_under
 from termyard.engine.sandbox.base import MAX_PROCESSES, Death, Sandbox
-from termyard.engine.sandbox.commands import ROOT, execute
+from termyard.engine.sandbox.commands import ROOT, execute, require_life
 from termyard.engine.tasks.model import Environment
 from termyard.engine.verify.results import LOGS, headline
 from termyard.store import events as ev
@@ -68,14 +68,13 @@ class Witness:
             rewards = await trial
         except EpisodeError as error:
             if error.kind == "verifier":
-                await _require_life(sandbox)
+                await require_life(sandbox)
             raise
         if headline(rewards) < ev.PASS:
             self.require_room()
-            if (
-                self._tests_killed
-            ):  # Many a script writes 0 first, and that stays if the sandbox dies under it.
-                await _require_life(sandbox)
+            # Many a script writes 0 first, and that stays if the sandbox dies under it.
+            if self._tests_killed:
+                await require_life(sandbox)
         return rewards
 
     async def agents_damage(self, sandbox: Sandbox, died_in: str | None) -> Forfeit | None:
@@ -96,12 +95,6 @@ class Witness:
             if self._left_running and await _has_no_processes_to_spare(sandbox):
                 return _damage(f"what the agent left running takes all of the {MAX_PROCESSES} processes")
         return None
-
-
-async def _require_life(sandbox: Sandbox) -> None:
-    """By a command, since a back end may report a death some time after it."""
-    if (await execute(sandbox, ":", user=ROOT)).exit_code != 0:
-        raise SandboxError("the sandbox stopped running commands while the tests ran")
 
 
 def _damage(message: str) -> Forfeit:

@@ -1,11 +1,9 @@
 """Requests to events and back. An event holds only what is new, so the log grows linearly."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from copy import copy
 
 from termyard.engine.models.provider import Request
-from termyard.store.events import Message, ModelReplied, ModelRequested, ModelRole, Record, Tool
+from termyard.store.events import Message, ModelReplied, ModelRequested, ModelRole, Tool
 
 _OPEN_THREADS = 64
 
@@ -74,14 +72,3 @@ class Threads:
             del self._histories[cause]
         if len(self._histories) > _OPEN_THREADS:
             del self._histories[next(iter(self._histories))]
-
-
-def full_requests(records: Iterable[Record]) -> Iterator[tuple[Record, Request]]:
-    """Each `model.requested` record of one stream, with the whole request that it stands for."""
-    roles: defaultdict[ModelRole, Threads] = defaultdict(Threads)
-    for record in records:
-        match record.event:
-            case ModelRequested() as event:
-                yield record, roles[event.role].requested(record.seq, event, record.cause)
-            case ModelReplied() as event:
-                roles[event.role].replied(record.cause, event)

@@ -43,6 +43,13 @@ async def execute(
     return Outcome(outcome.exit_code, output)
 
 
+async def require_life(sandbox: Sandbox) -> None:
+    """By a command, since a back end may report a death some time after it."""
+    exit_code, output = await execute(sandbox, ":", user=ROOT)
+    if exit_code != 0:
+        raise SandboxError(f"the sandbox no longer runs commands: {output[-300:].strip() or 'no answer'}")
+
+
 async def run_program(
     sandbox: Sandbox, argv: Sequence[str], timeout: float, user: str | None, env: Mapping[str, str] = {}
 ) -> Outcome:

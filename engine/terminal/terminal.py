@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from termyard.engine.errors import EpisodeError, LineTooLong, SandboxError
 from termyard.engine.harness import CommandResult
 from termyard.engine.sandbox.base import Sandbox
-from termyard.engine.sandbox.commands import OWN_TIMEOUT_SEC
+from termyard.engine.sandbox.commands import OWN_TIMEOUT_SEC, require_life
 from termyard.engine.terminal import shell as shells
 from termyard.engine.terminal.marks import Mark, MarkParser
 from termyard.engine.terminal.recorder import Recorder
@@ -278,8 +278,8 @@ class SandboxTerminal:
                 await flow.pace(_BURST_BYTES)
             if not shell.ended and self._live:
                 self.died_in = self._command.text if self._command else None
-                # Before the harness hears of it, and pays for another model call: is the sandbox still there?
                 await shells.kill(self._sandbox, shell, "shell", self._holders)
+                await require_life(self._sandbox)  # Before the harness pays for another model call.
         except EpisodeError as error:
             self._live = False
             self._on_failure(error)

@@ -3,6 +3,7 @@
 from termyard.api import merging
 from termyard.cli.main import OK
 from termyard.cli.output import write, write_json, write_table
+from termyard.scorers.tables import plural
 
 
 def merge(files: list[str], db: str, as_json: bool) -> int:
@@ -10,7 +11,7 @@ def merge(files: list[str], db: str, as_json: bool) -> int:
     if as_json:
         write_json(merged)
         return OK
-    write(f"Added {merged.episodes} episodes and {merged.events} events to {db}.")
+    write(f"Added {plural(merged.episodes, 'episode')} and {plural(merged.events, 'event')} to {db}.")
     if merged.set_aside:
         write(f"{merged.set_aside} tries were set aside, since another log had the same planned episode.")
     if merged.runs:

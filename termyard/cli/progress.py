@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from termyard.cli.listing import SHORT_ID
 from termyard.cli.output import dollars, duration, harmless, say, shorten
 from termyard.engine.run.progress import Observer, Preview, Progress
+from termyard.scorers.tables import plural
 from termyard.store.events import PASS, EpisodeFinished, EpisodeStarted
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Display(Observer, ExitStack):
     def started(self, preview: Preview, progress: Progress) -> None:
         self.run, self._progress = preview.name, progress
         share = f"{progress.todo} of " * (progress.todo != preview.planned)
-        self._line(f"Run {preview.name}: {share}{preview.planned} episodes, {sandbox_of(preview)}")
+        self._line(f"Run {preview.name}: {share}{plural(preview.planned, 'episode')}, {sandbox_of(preview)}")
         if self._live:
             from rich.console import Console
             from rich.live import Live

@@ -14,6 +14,7 @@ from termyard.cli.main import INCOMPLETE, OK
 from termyard.cli.output import say, write, write_json, write_table
 from termyard.cli.progress import Display, sandbox_of
 from termyard.cli.signals import interruptible
+from termyard.scorers.tables import plural
 
 
 def demo(db: str, as_json: bool) -> int:
@@ -40,7 +41,7 @@ def run(db: str, as_json: bool, dry_run: bool = False, **options: Any) -> int:
     if as_json:
         write_json(preview)
         return OK
-    write(f"Would run {preview.planned} episodes, {sandbox_of(preview)}")
+    write(f"Would run {plural(preview.planned, 'episode')}, {sandbox_of(preview)}")
     rows = [[it.harness, it.model, it.mode, len(it.tasks), preview.attempts] for it in preview.groups]
     write_table(["harness", "model", "mode", "tasks", "attempts"], rows)
     write(f"Tasks: {', '.join(dict.fromkeys(task for group in preview.groups for task in group.tasks))}")
