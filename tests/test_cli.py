@@ -130,6 +130,12 @@ def test_progress_is_live_on_a_terminal_and_plain_when_piped(native):
     assert b"\x1b[" in seen
 
 
+def test_the_line_for_an_error_keeps_the_cause_at_the_end_of_its_output(native):
+    native.task(environment='healthcheck = { command = "seq 500; echo no $((6 * 7)); false", retries = 1 }')
+    done = native.cli("run", native.tasks, *native.flags, "--retries", 0)
+    assert re.search(r"error \(setup\): the health check .* no 42$", done.stderr, re.MULTILINE)
+
+
 def test_help_imports_no_library():
     listing = subprocess.run(
         [sys.executable, "-X", "importtime", *TERMYARD[1:], "--help"], capture_output=True, text=True

@@ -327,7 +327,12 @@ async def test_an_oversized_request_is_refused(serve, start, monkeypatch):
 
 
 async def test_unknown_fields_and_headers_pass_both_ways(serve, start):
-    reply = {"content": [{"type": "novel"}], "usage": {"input_tokens": 1}, "novel": 1}
+    reply = {
+        "content": [{"type": "novel"}],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 1},
+        "novel": 1,
+    }
     server = serve(lambda _: Fault(200, reply, {"x-novel": "down"}))
     async with start("anthropic", settings="options = { metadata = { b = 2 } }") as rig:
         fields = {"novel": [1], "metadata": {"a": 1}, "fallbacks": [{"model": "big"}]}

@@ -36,8 +36,8 @@ def containers_of(engine):
 def leftovers(yard, engine, marker):
     found = [*processes_with(marker), *Path(os.environ["TERMYARD_CACHE"]).glob(f"*/*-{engine.pid}-*")]
     found += [line for line in Path("/proc/mounts").read_text().split("\n") if f"-{engine.pid}-" in line]
-    for depth in range(1, 5):
-        found += Path("/sys/fs/cgroup").glob(f"{'*/' * depth}termyard-*-{engine.pid}-*")
+    # Unlike a glob, a walk bears with other tests' groups going away under it.
+    found += [group for group, _, _ in os.walk("/sys/fs/cgroup") if f"-{engine.pid}-" in group]
     return found + (containers_of(engine) if yard.sandbox == "docker" else [])
 
 

@@ -40,7 +40,10 @@ async def test_a_command_has_its_folder_variables_streams_and_exit_code(yard):
 
 async def test_no_signal_starts_out_ignored(yard):
     async with open_sandbox(yard) as sandbox:
-        assert int(await output(sandbox, "grep SigIgn /proc/self/status | cut -f2"), 16) == 0
+        ignored = int(await output(sandbox, "grep SigIgn /proc/self/status | cut -f2"), 16)
+    assert (
+        ignored & ~(0b11 << 31) == 0
+    )  # The C library keeps 32 and 33 to itself, and `make` leaves them ignored.
 
 
 async def test_no_variable_or_process_of_the_host_is_visible(yard, monkeypatch):

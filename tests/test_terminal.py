@@ -229,12 +229,12 @@ async def test_a_running_command_can_be_interrupted(yard):
     async with open_terminal(yard) as terminal, anyio.create_task_group() as tasks:
 
         async def interrupt():
-            await shows(terminal, "42")
+            await shows(terminal, "is 42")  # A container's name in the prompt may hold the number.
             await terminal.interrupt()
 
         tasks.start_soon(interrupt)
-        result = await terminal.run("echo $((6 * 7)); sleep 500", timeout=math.inf)
-        assert (result.output, result.exit_code, result.interrupted) == ("42\n", None, True)
+        result = await terminal.run("echo is $((6 * 7)); sleep 500", timeout=math.inf)
+        assert (result.output, result.exit_code, result.interrupted) == ("is 42\n", None, True)
 
 
 async def test_a_service_can_still_print_after_the_agent_is_stopped(yard):

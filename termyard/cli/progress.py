@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from termyard.cli.listing import SHORT_ID
-from termyard.cli.output import dollars, duration, harmless, say, shorten
+from termyard.cli.output import dollars, duration, harmless, say
 from termyard.engine.run.progress import Observer, Preview, Progress
 from termyard.scorers.tables import plural
 from termyard.store.events import PASS, EpisodeFinished, EpisodeStarted
@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _STATUS_EVERY_SEC = 10
+
+
+def _both_ends(message: str) -> str:
+    """An error begins with what failed, and the output that it quotes ends with why."""
+    line = " ".join(message.split())
+    return line if len(line) <= 400 else f"{line[:150]} ... {line[-245:]}"
 
 
 class Display(Observer, ExitStack):
@@ -40,7 +46,7 @@ class Display(Observer, ExitStack):
 
     def finished(self, episode: str, start: EpisodeStarted, end: EpisodeFinished, *, retrying: bool) -> None:
         if end.error:
-            message = shorten(" ".join(end.error.message.split()), 300)
+            message = _both_ends(end.error.message)
             outcome = f"{'retrying after ' * retrying}error ({end.error.kind}): {message}"
         elif end.reward is None:
             outcome = f"unfinished: {end.detail}"
