@@ -85,7 +85,7 @@ CREATE VIEW conversation AS
 """
 
 
-def _create_format_1(db: "Database") -> None:
+def _create_format_1(db: "Database | sqlite3.Connection") -> None:
     for statement in _FORMAT_1.split(";"):
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
@@ -136,12 +136,14 @@ def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Apply the missing steps and record the new version, all in one transaction."""
-    from sqlite_utils import Database
-
-    db = Database(connection, execute_plugins=False)
     with transaction(connection):
         for step in MIGRATIONS[connection.execute("PRAGMA user_version").fetchone()[0] :]:
-            step(db)
+            if step is _create_format_1:
+                _create_format_1(connection)  # Plain SQL, so that a new run does not wait for the import.
+            else:
+                from sqlite_utils import Database
+
+                step(Database(connection, execute_plugins=False))
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 

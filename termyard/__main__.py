@@ -1,4 +1,4 @@
-from termyard.cli.main import main
+from termyard.cli.main import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

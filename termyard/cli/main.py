@@ -2,11 +2,12 @@
 
 import argparse
 import errno
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from termyard.cli.syntax import (
     Commands,
@@ -25,6 +26,15 @@ from termyard.cli.syntax import (
 from termyard.store.errors import TermyardError
 
 OK, INCOMPLETE, BAD_INPUT = 0, 1, 2
+
+
+def program() -> NoReturn:
+    """The command as a process of its own, where it may tune the collector."""
+    # Importing an SDK makes a million objects that last, and by default each 700 of them start a collection.
+    gc.set_threshold(50_000, 10, 10)
+    code = main()
+    gc.freeze()  # Or the interpreter would go through them all once more on its way out.
+    sys.exit(code)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
