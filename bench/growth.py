@@ -8,15 +8,14 @@ from collections.abc import Iterator
 
 import termyard
 from bench.measure import Figure, options, report
-from bench.rig import ON_HOST, Played, model, open_rig
-from termyard.testing import ScriptedServer
+from bench.rig import ON_HOST, InstantServer, Played, open_rig
 
 
 def main() -> int:
     given = options(__doc__, episodes=150, steps=50).parse_args()
 
     def long_episode(steps: int) -> Played:
-        with ScriptedServer(model(steps)) as server:
+        with InstantServer(steps) as server:
             return rig.play(1, *ON_HOST, "-m", "openai/m", env=server.env)
 
     def one_round() -> Iterator[Figure]:

@@ -3,6 +3,8 @@
 import argparse
 import math
 import os
+import re
+import select
 import subprocess
 import sys
 import time
@@ -64,12 +66,21 @@ def timed(
             stderr=output,
         )
         started(process.pid)
-        _, status, usage = os.wait4(process.pid, 0)
+        megabytes = _peak_until_it_ends(process.pid)
         seconds = time.perf_counter() - began
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.wait():
         sys.exit(f"{' '.join(map(str, command))[:300]} failed:\n{(scratch / 'output').read_text()[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Cost(seconds, megabytes)
+
+
+def _peak_until_it_ends(pid: int) -> float:
+    """From /proc, because the peak that `wait4` gives is never less than the parent's."""
+    ended, kilobytes = os.pidfd_open(pid), 0
+    while not select.select([ended], [], [], 0.02)[0]:
+        if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            kilobytes = int(peak[1])
+    os.close(ended)
+    return kilobytes / 1024
 
 
 def expect(what: str, found: float, wanted: float) -> None:

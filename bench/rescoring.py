@@ -4,16 +4,21 @@ Each episode and each sample is an instruction, three commands with their output
 scorer from a file counts the commands, and its scores are added to a fresh copy of the log.
 """
 
+import asyncio
+import json
 import os
 import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import termyard
 from bench import peers
 from bench.measure import Cost, Figure, expect, options, report, timed
+from termyard.store import events as ev
+from termyard.store.journal import Journal, new_id
+from termyard.store.writer import open_writer
 
 INSTRUCTION = "Count the lines of each log, and write the total to /app/total."
 COMMANDS = ("ls /app/logs", "wc -l /app/logs/*", "cat /app/logs/* | wc -l > /app/total")
@@ -82,7 +87,7 @@ def main() -> int:
     def ours(size: int) -> Cost:
         command = [sys.executable, "-m", "termyard", "score", "--scorer", "ours.py:command_count"]
         cost = _on_a_copy([*command, "--db", "copy.db"], scratch / f"{size}.db", scratch)
-        expect("our scores", apart.submit(_total_score, scratch / "copy.db").result(), size * len(COMMANDS))
+        expect("our scores", _total_score(scratch / "copy.db"), size * len(COMMANDS))
         return cost
 
     def one_round() -> Iterator[Figure]:
@@ -93,16 +98,14 @@ def main() -> int:
         yield Figure(f"{10 * count} episodes over {count}: time", many.seconds / few.seconds, most=12)
         yield Figure(f"{10 * count} episodes over {count}: memory", many.megabytes / few.megabytes, most=1.25)
 
-    # Logs are written and read in another process, since a child's peak memory starts at that of its parent.
-    with TemporaryDirectory() as folder, ProcessPoolExecutor(1) as apart:
+    with TemporaryDirectory() as folder:
         scratch = Path(folder)
         (scratch / "theirs.py").write_text(THEIR_SCORER)
         (scratch / "ours.py").write_text(OUR_SCORER)
-        written = [apart.submit(_write_log, scratch / f"{size}.db", size) for size in (count, 10 * count)]
+        for size in (count, 10 * count):
+            _write_log(scratch / f"{size}.db", size)
         timed([programs / "python", "-c", THEIR_RUN, str(count)], scratch)
         (log,) = (scratch / "logs").glob("*.eval")
-        for future in written:
-            future.result()
         return report(one_round, given.repeats)
 
 
@@ -113,19 +116,10 @@ def _on_a_copy(command: list[str | Path], log: Path, scratch: Path) -> Cost:
 
 
 def _total_score(path: Path) -> int:
-    import termyard
-
     return sum(episode.scores["command_count"] for episode in termyard.episodes(db=path))
 
 
 def _write_log(path: Path, count: int) -> None:
-    import asyncio
-    import json
-
-    from termyard.store import events as ev
-    from termyard.store.journal import Journal, new_id
-    from termyard.store.writer import open_writer
-
     def think(journal: Journal, heard: ev.Message, said: ev.Message) -> None:
         asked = journal.append("agent", ev.ModelRequested("agent", "mock", 0, (heard,)))
         journal.append("model", ev.ModelReplied("agent", "mock", said, "end", ev.Usage(100, 10)), asked)

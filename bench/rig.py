@@ -1,5 +1,6 @@
 """Runs the real command line on a task whose reference solution and test are one line each."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -8,10 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
+from aiohttp import web
+
 import termyard
 from bench import peers
 from bench.measure import Cost, expect, timed
-from termyard.testing import Answer, Call, Request
+from termyard.testing import Answer, Call, Request, ScriptedServer
 
 SOLUTION = "echo hello > /tmp/greeting"
 TEST = "grep -c hello < /tmp/greeting"
@@ -88,3 +91,20 @@ def model(count: int, delay: float = 0.0) -> Callable[[Request], Answer]:
         if request.turn < count
         else Answer("Done.", delay=delay)
     )
+
+
+class InstantServer(ScriptedServer):
+    """The same model over Chat Completions, at no cost. The tests' server checks the whole conversation each time."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(model(count))
+        calls = ({"name": "bash", "arguments": json.dumps({"command": it})} for it in commands(count))
+        said = [{"tool_calls": [{"id": f"call_{n}", "function": it}]} for n, it in enumerate(calls)]
+        usage = {"prompt_tokens": 100, "completion_tokens": 10}
+        self._bodies = [
+            json.dumps({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage})
+            for message in (*said, {"content": "Done."})
+        ]
+
+    async def _handle(self, wire: object, http: web.Request) -> web.Response:
+        return web.json_response(text=self._bodies[(await http.read()).count(b'"tool_call_id"')])

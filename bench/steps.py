@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 from bench import peers
 from bench.measure import Figure, options, report, timed
-from bench.rig import ON_HOST, TEST, commands, model, open_rig
-from termyard.testing import ScriptedServer
+from bench.rig import ON_HOST, TEST, InstantServer, commands, open_rig
 
 STEPS = 10
 # Its samples share the machine's /tmp, so they work in their own folders.
@@ -58,7 +57,6 @@ def main() -> int:
     def seconds(count: int) -> tuple[float, float]:
         theirs = timed([*rig.env, python, "-c", THEIR_RUN, str(count), str(given.concurrency)], rig.folder())
         ours = rig.play(count, *ON_HOST, "-m", "openai/m", "-n", given.concurrency, env=server.env).cost
-        server.requests.clear()
         return theirs.seconds, ours.seconds
 
     def one_round() -> Iterator[Figure]:
@@ -67,7 +65,7 @@ def main() -> int:
         yield Figure(f"termyard, {given.episodes} episodes: per second", given.episodes / ours)
         yield Figure("  times Inspect", theirs / ours, least=6)
 
-    with open_rig() as rig, ScriptedServer(model(STEPS)) as server:
+    with open_rig() as rig, InstantServer(STEPS) as server:
         seconds(1)
         return report(one_round, given.repeats)
 

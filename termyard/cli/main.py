@@ -30,8 +30,8 @@ OK, INCOMPLETE, BAD_INPUT = 0, 1, 2
 
 def program() -> NoReturn:
     """The command as a process of its own, where it may tune the collector."""
-    # Importing an SDK makes a million objects that last, and by default each 700 of them start a collection.
-    gc.set_threshold(50_000, 10, 10)
+    # Importing an SDK makes many objects that last, and by default each 700 of them start a collection.
+    gc.set_threshold(10_000, 3, 10)
     code = main()
     gc.freeze()  # Or the interpreter would go through them all once more on its way out.
     sys.exit(code)

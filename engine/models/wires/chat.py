@@ -30,13 +30,16 @@ def _write(request: Request) -> Json:
 
 
 def _message(message: Message) -> Json:
+    """This runs for the whole conversation at every call, so it makes one dict and no more."""
     written: Json = {"role": message.role, "content": filled(message.content)}
     if message.role == "tool":
         written["tool_call_id"] = message.tool_call_id
     if message.tool_calls:
         written["content"] = message.content if message.content.strip() else None
-        written["tool_calls"] = [_call(call) for call in message.tool_calls]
-    return {**written, **(message.native or {}).get(WIRE, {})}
+        written["tool_calls"] = list(map(_call, message.tool_calls))
+    if message.native:
+        written |= message.native.get(WIRE, {})
+    return written
 
 
 def _call(call: ToolCall) -> Json:
