@@ -31,9 +31,9 @@ async def execute(
     shell: str = "bash",
 ) -> Outcome:
     """Run a script in a fresh shell. Past the time-out, its process group is killed."""
-    outcome = await run_program(
-        sandbox, [shell, "-c", f"echo $$; {script}", shell, *arguments], timeout, user, env
-    )
+    # Docker carries the two streams apart, and one could overtake the other.
+    argv = [shell, "-c", f"exec 2>&1; echo $$; {script}", shell, *arguments]
+    outcome = await run_program(sandbox, argv, timeout, user, env)
     group, _, output = outcome.output.partition("\n")
     if not group.isdigit():
         return outcome

@@ -139,6 +139,9 @@ class Link:
         try:
             with suppress(CliFailed):  # Its end is the answer.
                 await self.ask("stop", command=command)
+            # Its terminal closes a moment before it is gone, and it must not be taken for a service.
+            with anyio.move_on_after(5):
+                await self._process.wait()
         finally:
             await self._process.aclose()
 
