@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from termyard.engine.sandbox.native import linux
 
+_EXITING_OR_SIGNALLED = 0x4 | 0x400
+
 
 class Stop(NamedTuple):
     """Kill a shell's foreground job and all that it started. Background jobs live on."""
@@ -60,14 +62,37 @@ def _stop(proc: int, order: Stop) -> list[str]:
 def _scan(proc: int) -> Iterator[tuple[int, _Process]]:
     for pid in filter(str.isdigit, os.listdir(proc)):
         with suppress(OSError, IndexError):
-            descriptor = os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=proc)
-            try:
-                head, _, tail = os.read(descriptor, 4096).decode(errors="replace").rpartition(") ")
-            finally:
-                os.close(descriptor)
-            fields = tail.split()
-            if fields[0] != "Z" or int(fields[17]) > 1:  # Its first thread may have ended before the others.
-                yield int(pid), _Process(head.partition("(")[2], *(int(fields[n]) for n in (1, 2, 5)))
+            name, fields = _status(proc, pid)
+            if not _is_ending(fields) or _has_live_thread(proc, pid):
+                yield int(pid), _Process(name, *(int(fields[n]) for n in (1, 2, 5)))
+
+
+def _has_live_thread(proc: int, pid: str) -> bool:
+    """A process's first thread may end before the others."""
+    threads = os.open(f"{pid}/task", os.O_RDONLY | os.O_DIRECTORY, dir_fd=proc)
+    try:
+        for thread in os.listdir(threads):
+            with suppress(OSError, IndexError):
+                if not _is_ending(_status(threads, thread)[1]):
+                    return True
+        return False
+    finally:
+        os.close(threads)
+
+
+def _is_ending(fields: list[str]) -> bool:
+    """Such a thread runs none of its own code again, though it may be listed for a while."""
+    return bool(int(fields[6]) & _EXITING_OR_SIGNALLED or int(fields[28]) >> SIGKILL - 1 & 1)
+
+
+def _status(folder: int, pid: str) -> tuple[str, list[str]]:
+    """The name in its `stat` file, and the fields after that."""
+    descriptor = os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=folder)
+    try:
+        head, _, tail = os.read(descriptor, 4096).decode(errors="replace").rpartition(") ")
+    finally:
+        os.close(descriptor)
+    return head.partition("(")[2], tail.split()
 
 
 def _signal(proc: int, pids: set[int], number: int) -> None:

@@ -98,7 +98,7 @@ def _scan() -> dict[int, Entry]:
             fields, program = file.read().rpartition(b")")[2].split(), ""
             with suppress(OSError):
                 program = os.readlink(f"/proc/{name}/exe")
-            if fields[0] != b"Z":
+            if fields[0] != b"Z" or int(fields[17]) > 1:  # Its first thread may end before the others.
                 table[int(name)] = Entry(
                     int(fields[1]), int(fields[30]) & _BACKGROUND == _BACKGROUND, program
                 )
