@@ -113,6 +113,17 @@ def last_grading(log: Log, run: Run) -> GradingSettings:
     return GradingSettings(JudgeSettings(model, started.get("votes", 1)) if model else None)
 
 
+def past_judges(log: Log, run: Run) -> dict[str, JudgeSettings]:
+    """Each model that has graded the run, with the settings that it last had."""
+    rows = log.query(
+        """SELECT settings FROM episodes e JOIN scores s ON s.episode = e.id
+        WHERE run = ? AND purpose = 'run' AND settings != '{}' GROUP BY settings ORDER BY max(time)""",
+        run.id,
+    )
+    judges = (msgspec.json.decode(settings, type=GradingSettings).judge for (settings,) in rows)
+    return {judge.model: judge for judge in judges if judge}
+
+
 def _canonical(score: ScoreRecorded | None) -> bytes:
     return msgspec.json.encode(score, order="deterministic")
 

@@ -254,3 +254,16 @@ def test_the_judges_options_are_part_of_the_hash_and_its_price_counts_for_the_ru
     assert [request.body["temperature"] for request in server.requests] == [0, 1]
     assert termyard.runs(db=stage.db)[0].cost_usd == 2
     assert stage.verdicts(offline=True) == {"named": "pass", "brief": "pass"}
+
+
+def test_offline_returns_to_an_earlier_judge_as_it_was_and_refuses_a_stranger(stage):
+    endpoints = stage.folder / "endpoints.toml"
+    endpoints.write_text("[endpoints.openai.models.judge]\noptions = { temperature = 0 }\n")
+    with judging():
+        stage.write(talk()).score(judge_model=JUDGE, endpoints=endpoints)
+    with judging(lambda request: verdicts(request, "fail")):
+        stage.score(judge_model="openai/stern", votes=3)
+    with pytest.raises(termyard.InputError, match=f"openai/sterm has never graded .*{JUDGE}, openai/stern"):
+        stage.score(judge_model="openai/sterm", offline=True)
+    assert stage.verdicts(offline=True) == {"named": "fail", "brief": "fail"}
+    assert stage.verdicts(judge_model=JUDGE, offline=True) == {"named": "pass", "brief": "pass"}

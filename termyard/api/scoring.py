@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from termyard.api.options import DEFAULT_DB, StrPath, as_paths
 from termyard.scorers.judge import JudgeSettings, JudgeUnavailable
 from termyard.scorers.plugins import load_scorer
-from termyard.scorers.rescoring import Rescored, Rescoring, last_grading
+from termyard.scorers.rescoring import Rescored, Rescoring, last_grading, past_judges
 from termyard.scorers.scorer import Scorer
 from termyard.store.collab import RubricSet
 from termyard.store.errors import InputError
@@ -81,7 +81,8 @@ async def score(
         last = last_grading(log, found)
         judge = last.judge
         if judge_model and (judge is None or judge.model != judge_model):
-            judge = JudgeSettings(judge_model, judge.votes if judge else 1)
+            fresh = JudgeSettings(judge_model, judge.votes if judge else 1)
+            judge = _past_judge(log, found, judge_model) if offline else fresh
         if votes and not judge:
             raise InputError("--votes needs a judge, and this run has none. Add --judge-model MODEL.")
         judge = judge and structs.replace(judge, votes=votes or judge.votes)
@@ -154,6 +155,18 @@ def _load(specs: ScorerSpec | Sequence[ScorerSpec]) -> list[Scorer]:
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two scorers are named {twice[0]!r}, and one would hide the other. Rename one.")
     return scorers
+
+
+def _past_judge(log: Log, run: Run, model: str) -> JudgeSettings:
+    """Its recorded replies are found only under the options that it had."""
+    judges = past_judges(log, run)
+    if model not in judges:
+        mend = f"Name one that has ({', '.join(judges)}), or leave" if judges else "Leave"
+        raise InputError(
+            f"--judge-model: {model} has never graded {run.name!r}, so the log holds no reply of it. "
+            f"{mend} out --offline."
+        )
+    return judges[model]
 
 
 def _endpoints(log: Log, run: Run, given: StrPath | None) -> Path | None:
